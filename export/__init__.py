@@ -1,0 +1,1 @@
+"""The export configs that `--config` accepts by name. Installed as `bevperc_presets`."""

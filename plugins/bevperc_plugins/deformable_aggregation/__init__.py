@@ -1,0 +1,34 @@
+"""Sparse4D's deformable aggregation, with its projection and softmax fused in.
+
+    features         [cameras, pixels, channels]        fp32 or fp16: the pyramid, level after level
+    points           [instances, points, 3]             fp32
+    projections      [cameras, 3, 4]                    fp32, onto an image that spans 0 to 1
+    instance_logits  [instances, levels, points, groups]
+    camera_logits    [cameras, levels, points, groups]
+    height, width    the first level's size; each later level is half the last, rounded up
+    returns          [instances, channels]
+
+A sample's logit is its instance's plus its camera's. A group is a run of consecutive channels.
+"""
+
+from torch import Tensor
+
+from bevperc_plugins.deformable_aggregation.cpu import aggregate
+from bevperc_plugins.deformable_aggregation.reference import reference
+from bevperc_plugins.operator import Operator
+
+
+def _launch(*tensors: Tensor, height: int, width: int) -> None:
+    from bevperc_plugins.deformable_aggregation.kernel import launch  # The CPU path needs no Triton.
+
+    launch(*tensors, height=height, width=width)
+
+
+deformable_aggregation = Operator(
+    name="DeformableAggregation",
+    attributes=("height", "width"),
+    output_shape=lambda features, points, *_: (points[0], features[2]),
+    reference=reference,
+    cpu=aggregate,
+    launch=_launch,
+)
