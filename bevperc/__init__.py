@@ -1,0 +1,22 @@
+"""An inference engine for 3D driving perception."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bevperc.errors import BevpercError
+
+if TYPE_CHECKING:
+    from bevperc.frame import Camera, Frame
+    from bevperc.result import Boxes, Result
+    from bevperc.runtime.engine import Engine
+
+__all__ = ["BevpercError", "Boxes", "Camera", "Engine", "Frame", "Result"]
+
+# Imported on first use, so that `bevperc --help` does not wait for PyTorch.
+_HOMES = {"Boxes": "result", "Camera": "frame", "Engine": "runtime.engine", "Frame": "frame", "Result": "result"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bevperc' has no attribute {name!r}")
+    return getattr(import_module(f"bevperc.{_HOMES[name]}"), name)

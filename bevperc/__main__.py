@@ -1,0 +1,3 @@
+from bevperc.cli import main
+
+main()

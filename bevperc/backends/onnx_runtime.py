@@ -1,0 +1,61 @@
+"""The `onnxruntime` backend, on its CPU or CUDA provider."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+
+from bevperc.backends.graph import GraphBackend
+from bevperc.bundle import StageEntry
+from bevperc.errors import BackendError
+from bevperc.tensors import Runner, Tensors, TensorSpec
+
+CUDA_PROVIDER = "CUDAExecutionProvider"
+
+
+class OnnxRuntime(GraphBackend):
+    name = "onnxruntime"
+    capturable = False  # Each run waits for its stream.
+
+    def load_piece(self, stage: StageEntry, piece: onnx.ModelProto) -> Runner:
+        session = self._session(stage, piece)
+        inputs = TensorSpec.of_onnx(piece.graph.input)
+        specs = TensorSpec.of_onnx(piece.graph.output)
+        outputs = {name: spec.zeros(self.device) for name, spec in specs.items()}
+        place = self.device.type, self.device.index or 0
+        binding = session.io_binding()
+        for name, spec in specs.items():
+            binding.bind_output(name, *place, np.dtype(spec.dtype), spec.shape, outputs[name].data_ptr())
+
+        def run(tensors: Tensors) -> Tensors:
+            held = {name: tensors[name].contiguous() for name in inputs}
+            for name, spec in inputs.items():
+                binding.bind_input(name, *place, np.dtype(spec.dtype), spec.shape, held[name].data_ptr())
+            session.run_with_iobinding(binding)
+            return outputs
+
+        return run
+
+    def _session(self, stage: StageEntry, piece: onnx.ModelProto) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        # Sessions take turns with each other and with PyTorch, so an idle one must not spin.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        provider: tuple[str, dict[str, str]] = "CPUExecutionProvider", {}
+        if self.stream is not None:
+            settings = {"device_id": self.device.index, "user_compute_stream": self.stream.cuda_stream, "use_tf32": 0}
+            provider = CUDA_PROVIDER, {key: str(value) for key, value in settings.items()}
+        try:
+            session = onnxruntime.InferenceSession(piece.SerializeToString(), options, [provider])
+        except Exception as error:  # ONNX Runtime's errors share no other base.
+            raise BackendError(f"ONNX Runtime could not load {stage.name}: {error}") from error
+        session.disable_fallback()
+        # If the provider fails to start, ONNX Runtime only logs it and moves to the CPU.
+        if provider[0] not in session.get_providers():
+            raise BackendError(
+                "ONNX Runtime's CUDA provider did not start. Install an onnxruntime-gpu built for PyTorch's CUDA "
+                "version, or use --device cpu."
+            )
+        return session

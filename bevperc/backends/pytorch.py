@@ -1,0 +1,39 @@
+"""The `torch` backend: the stages' own modules."""
+
+import torch
+
+from bevperc.backends.base import Backend
+from bevperc.backends.precision import exact_arithmetic
+from bevperc.bundle import Bundle
+from bevperc.models import create_model
+from bevperc.models.base import Stage
+from bevperc.models.weights import load_stages
+from bevperc.tensors import Runner, Tensors
+
+
+class PyTorch(Backend):
+    name = "torch"
+    capturable = True
+
+    def __init__(self, device: torch.device, *, compiled: bool) -> None:
+        super().__init__(device)
+        self.compiled = compiled
+
+    def load(self, bundle: Bundle) -> dict[str, Runner]:
+        stages = load_stages(create_model(bundle.manifest.config), bundle.weights())
+        if self.compiled:
+            for stage in stages.values():
+                stage.compile(dynamic=False)
+        return {name: module_runner(stage, self.device) for name, stage in stages.items()}
+
+
+def module_runner(stage: Stage, device: torch.device) -> Runner:
+    stage.to(device)
+    for weight in (parameter for parameter in stage.parameters() if parameter.ndim == 4):
+        weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+
+    def run(tensors: Tensors) -> Tensors:
+        with exact_arithmetic(device):
+            return stage.run(tensors)
+
+    return run

@@ -1,0 +1,62 @@
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from bevperc.cli import options
+from bevperc.files import replacing
+
+FRAMES_HELD = 8  # Decoded beforehand and looped; they count towards host memory.
+
+
+def bench(
+    bundle: options.BundlePath,
+    fps: Annotated[bool, Option("--fps", help="Show speed. With neither flag, both are shown.")] = False,
+    mem: Annotated[bool, Option("--mem", help="Show peak memory.")] = False,
+    frames: Annotated[int, Option(min=1, help="How many frames to time, after the warm-up.")] = 30,
+    json_file: Annotated[Path | None, Option("--json", dir_okay=False, help="Write every figure here.")] = None,
+    nuscenes: options.Root = None,
+    version: options.Version = None,
+    split: options.Split = None,
+    scene: options.Scene = None,
+    limit: options.Limit = None,
+    backend: options.BackendName = "auto",
+    device: options.Device = "auto",
+    plugins: options.Plugins = True,
+) -> None:
+    """Time a bundle, from a frame in host memory to its result in host memory."""
+    from bevperc.backends import select_backend
+    from bevperc.runtime.benchmark import benchmark
+
+    config = options.open_bundle(bundle).manifest.config
+    held = list(options.Source(nuscenes, version, split, scene, limit).first_frames(config, FRAMES_HELD))
+    figures = benchmark(bundle, select_backend(backend, device, plugins=plugins), held, frames)
+    figures["source"] = "nuscenes" if nuscenes else "generated"
+
+    graph = ", one CUDA graph" if figures["cuda_graph"] else ""
+    lines = {
+        "Hardware": figures["hardware"],
+        "Backend": f"{figures['backend']} on {figures['device']}, {figures['precision']}{graph}",
+        "Frames": f"{frames} ({figures['source']})",
+    }
+    if fps or not mem:
+        lines |= _speed(figures)
+    if mem or not fps:
+        lines["Peak memory"] = f"host {figures['peak_host_mb']:.0f} MB, device {figures['peak_device_mb']:.0f} MB"
+    print("\n".join(f"{label:<12} {text}" for label, text in lines.items()))
+    if json_file:
+        with replacing(json_file) as scratch:
+            scratch.write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")
+
+
+def _speed(figures: dict[str, Any]) -> dict[str, str]:
+    def listed(times: dict[str, float]) -> str:
+        return ", ".join(f"{name} {milliseconds:.2f}" for name, milliseconds in times.items())
+
+    return {
+        "Start-up": f"load {figures['load_s']:.1f} s, first frame {figures['warm_up_ms'][0]:.0f} ms",
+        "FPS": f"{figures['fps']:.2f}",
+        "Latency, ms": listed(figures["latency_ms"]),
+        "Stages, ms": listed(figures["stages_ms"]),
+    }

@@ -1,0 +1,38 @@
+import typer
+
+from bevperc.cli import options
+
+DIVERGED = 1
+
+
+def verify(
+    bundle: options.BundlePath,
+    nuscenes: options.Root = None,
+    version: options.Version = None,
+    split: options.Split = None,
+    scene: options.Scene = None,
+    limit: options.Limit = None,
+    backend: options.BackendName = "auto",
+    device: options.Device = "auto",
+    plugins: options.Plugins = True,
+) -> None:
+    """Compare each stage of a backend with PyTorch, on three frames unless --limit says otherwise."""
+    from bevperc.backends import select_backend
+    from bevperc.models import create_model
+    from bevperc.runtime import verification
+    from bevperc.runtime.executor import load_steps
+
+    opened = options.open_bundle(bundle)
+    config = opened.manifest.config
+    frames = options.Source(nuscenes, version, split, scene, limit).first_frames(config, verification.FRAMES)
+    chosen = select_backend(backend, device, plugins=plugins)
+    print(f"Comparing {chosen.name} on {chosen.device} with fp32 PyTorch")
+    report = verification.verify(opened, chosen, load_steps(create_model(config), opened, chosen), frames)
+    for stage, by_frame in report.findings.items():
+        for findings in zip(*by_frame, strict=True):
+            worst = max(findings, key=lambda finding: (not finding.passed, finding.error))
+            print(f"{'ok  ' if worst else 'FAIL'} {stage:<14} {worst}")
+    if divergence := report.divergence():
+        print(f"The stage {divergence}.")
+        raise typer.Exit(DIVERGED)
+    print(f"Every stage agrees over {len(by_frame)} frames.")

@@ -1,0 +1,108 @@
+"""One stage as one ONNX graph, with a standard body for each custom node."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import onnx
+import onnxscript.optimizer
+import torch
+from onnxscript import ir
+from torch import Tensor, nn
+
+from bevperc.models.base import Stage
+from bevperc.tensors import Specs, TensorSpec
+from bevperc_plugins import DOMAIN, OPERATORS, Operator
+
+OPSET = 18  # Within what TensorRT 10.3 parses.
+IR_VERSION = 10
+FOLD_LIMIT = 2**23  # Elements. Takes in every weight, so that slices and transposes of them fold too.
+
+
+def to_onnx(stage: Stage, inputs: Specs) -> onnx.ModelProto:
+    model = _trace(stage, inputs, stage.outputs)
+    _attach_bodies(model)
+    return model
+
+
+def _trace(module: nn.Module, inputs: Specs, outputs: Sequence[str]) -> onnx.ModelProto:
+    with _quietly():
+        program = torch.onnx.export(
+            module.eval(),
+            tuple(spec.zeros() for spec in inputs.values()),
+            input_names=list(inputs),
+            output_names=list(outputs),
+            opset_version=OPSET,
+            dynamo=True,
+            optimize=False,
+            verbose=False,
+        )
+        assert program is not None
+        onnxscript.optimizer.optimize(program.model, input_size_limit=FOLD_LIMIT, output_size_limit=FOLD_LIMIT)
+    for node in program.model.graph:
+        node.metadata_props.clear()  # Stack traces, with this machine's paths in them.
+    program.model.ir_version = IR_VERSION
+    return ir.to_proto(program.model)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns about its own internals, such as torchvision's absence."""
+    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+class _Reference(nn.Module):
+    def __init__(self, operator: Operator, attributes: dict[str, int]) -> None:
+        super().__init__()
+        self.operator, self.attributes = operator, attributes
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.operator.reference(*inputs, **self.attributes)
+
+
+def _attach_bodies(model: onnx.ModelProto) -> None:
+    """Give each custom node its operator's reference as a function, so that stock tools can run the file.
+
+    A body has its shapes traced in, so nodes that differ in shape or attributes get different overloads.
+    """
+    graph = model.graph
+    weights = [onnx.helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in graph.initializer]
+    specs = TensorSpec.of_onnx([*weights, *graph.input, *graph.value_info, *graph.output])
+    overloads: dict[tuple[object, ...], str] = {}
+    for node in (node for node in graph.node if node.domain == DOMAIN):
+        operator = OPERATORS[node.op_type]
+        inputs = {f"input_{index}": specs[name] for index, name in enumerate(node.input)}
+        attributes = {field.name: field.i for field in node.attribute if field.name in operator.attributes}
+        signature = (node.op_type, *inputs.values(), *attributes.items())
+        if signature not in overloads:
+            overloads[signature] = str(len(overloads) or "")
+            body = _trace(_Reference(operator, attributes), inputs, ["output"])
+            model.functions.append(_as_function(body, node, overloads[signature]))
+        node.overload = overloads[signature]
+
+
+def _as_function(body: onnx.ModelProto, caller: onnx.NodeProto, overload: str) -> onnx.FunctionProto:
+    constants = [
+        onnx.helper.make_node("Constant", [], [tensor.name], value=tensor) for tensor in body.graph.initializer
+    ]
+    return onnx.helper.make_function(
+        DOMAIN,
+        caller.op_type,
+        inputs=[value.name for value in body.graph.input],
+        outputs=[value.name for value in body.graph.output],
+        nodes=[*constants, *body.graph.node],
+        opset_imports=list(body.opset_import),
+        attributes=[field.name for field in caller.attribute],
+        overload=overload,
+    )

@@ -1,0 +1,24 @@
+"""Multi-head attention for one sequence, with `nn.MultiheadAttention`'s weights."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.in_proj_weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(3 * width, width)))
+        self.in_proj_bias = nn.Parameter(torch.zeros(3 * width))
+        self.out_proj = nn.Linear(width, width)
+
+    def forward(self, query: Tensor, key: Tensor, value: Tensor, key_bias: Tensor | None = None) -> Tensor:
+        """Rows are tokens. `key_bias`, `[1, keys]`, is added to every query's logits."""
+        projections = zip((query, key, value), self.in_proj_weight.chunk(3), self.in_proj_bias.chunk(3), strict=True)
+        q, k, v = (
+            F.linear(tokens, weight, bias).view(1, len(tokens), self.heads, -1).transpose(1, 2)
+            for tokens, weight, bias in projections
+        )
+        attended = F.scaled_dot_product_attention(q, k, v, key_bias)
+        return self.out_proj(attended.transpose(1, 2).reshape(query.shape))

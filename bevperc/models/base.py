@@ -1,0 +1,90 @@
+"""The contract between a model and the runtime, which knows nothing else about it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from torch import Tensor, nn
+
+from bevperc.config import Config
+from bevperc.frame import Array, Frame
+from bevperc.result import Result
+from bevperc.tensors import Specs, Tensors, TensorSpec
+
+Feed = Mapping[str, Array | list[Array]]
+"""NumPy arrays or GPU tensors, by name. A list stands for a tensor's rows, and saves stacking them."""
+
+
+@dataclass(frozen=True)
+class RowSet:
+    """Outputs that share their rows, in an order that a top-k chose. They compare as a set."""
+
+    name: str
+    outputs: tuple[str, ...]
+    # An output of ids, and the input that holds the ids it may inherit. Other ids are new, in any order.
+    ids: Mapping[str, str] = field(default_factory=dict)
+
+
+class Stage(nn.Module):
+    """A module whose `forward` takes the tensors named by `inputs`, and returns those named by `outputs`."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    row_sets: tuple[RowSet, ...] = ()
+
+    def fold(self) -> None:
+        """Work out, once the weights are loaded, whatever does not depend on the frame."""
+
+    def run(self, tensors: Tensors) -> dict[str, Tensor]:
+        return dict(zip(self.outputs, self(*(tensors[name] for name in self.inputs)), strict=True))
+
+
+@dataclass(frozen=True)
+class State:
+    """A stage's input that starts as zeros, and is then the last frame's `output`."""
+
+    spec: TensorSpec
+    output: str
+    survives_reset: bool = False
+
+
+@dataclass(frozen=True)
+class Motion:
+    """What happened since the stream's last frame."""
+
+    seconds: float
+    previous_to_current: np.ndarray
+
+
+class Model(ABC):
+    """Frame -> `inputs` -> prepare -> the stages -> `results` -> Result."""
+
+    config: Config
+    inputs: Specs
+    state: Mapping[str, State]
+    results: tuple[str, ...]
+
+    @abstractmethod
+    def feed(self, frame: Frame, motion: Motion | None) -> Feed:
+        """The frame as `inputs`. No motion means no history."""
+
+    @abstractmethod
+    def preparation(self) -> Stage:
+        """The first step on the device. It has no weights and is not exported."""
+
+    @abstractmethod
+    def stages(self) -> dict[str, Stage]:
+        """The network in running order, with random weights."""
+
+    @abstractmethod
+    def checkpoint_key(self, key: str) -> str:
+        """What a checkpoint calls the weight that we call `<stage>.<path>`."""
+
+    @abstractmethod
+    def adapt_checkpoint(self, weights: Tensors) -> dict[str, Tensor]:
+        """A training checkpoint, less what inference never reads, plus what it may leave out."""
+
+    @abstractmethod
+    def finish(self, results: Mapping[str, np.ndarray]) -> Result:
+        """Turn `results`, which are the caller's to keep, into the public conventions."""

@@ -1,0 +1,55 @@
+"""A bottleneck ResNet, with torchvision's weight names."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from bevperc.config import ResNetConfig
+
+BLOCKS = {14: (1, 1, 1, 1), 26: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
+EXPANSION = 4
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, inputs: int, width: int, stride: int) -> None:
+        super().__init__()
+        outputs = width * EXPANSION
+        self.conv1 = nn.Conv2d(inputs, width, 1, bias=False)
+        self.bn1 = nn.BatchNorm2d(width)
+        self.conv2 = nn.Conv2d(width, width, 3, stride, padding=1, bias=False)
+        self.bn2 = nn.BatchNorm2d(width)
+        self.conv3 = nn.Conv2d(width, outputs, 1, bias=False)
+        self.bn3 = nn.BatchNorm2d(outputs)
+        self.downsample = nn.Sequential()
+        if stride != 1 or inputs != outputs:
+            self.downsample.extend([nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)])
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.bn1(self.conv1(x)).relu_()
+        y = self.bn2(self.conv2(y)).relu_()
+        return self.bn3(self.conv3(y)).add_(self.downsample(x)).relu_()
+
+
+class ResNet(nn.Module):
+    """Returns maps of `channels` at strides 4, 8, 16 and 32."""
+
+    def __init__(self, config: ResNetConfig) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(3, config.width, 7, stride=2, padding=3, bias=False)
+        self.bn1 = nn.BatchNorm2d(config.width)
+        self.channels: list[int] = []
+        inputs = config.width
+        for level, count in enumerate(BLOCKS[config.depth]):
+            width = config.width * 2**level
+            first = Bottleneck(inputs, width, stride=2 if level else 1)
+            inputs = width * EXPANSION
+            rest = [Bottleneck(inputs, width, stride=1) for _ in range(count - 1)]
+            self.add_module(f"layer{level + 1}", nn.Sequential(first, *rest))
+            self.channels.append(inputs)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        x = F.max_pool2d(self.bn1(self.conv1(images)).relu_(), 3, stride=2, padding=1)
+        maps = []
+        for level in range(len(self.channels)):
+            x = self.get_submodule(f"layer{level + 1}")(x)
+            maps.append(x)
+        return maps

@@ -1,0 +1,76 @@
+"""Sparse4D behind the runtime's contract."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from torch import Tensor
+
+from bevperc.config import Sparse4DConfig
+from bevperc.frame import Frame
+from bevperc.models.base import Feed, Model, Motion, Stage
+from bevperc.models.images import ResizeImages
+from bevperc.models.sparse4d import checkpoint
+from bevperc.models.sparse4d.bank import bank_state
+from bevperc.models.sparse4d.decoder import Decoder, box_outputs
+from bevperc.models.sparse4d.image_encoder import ImageEncoder
+from bevperc.result import Boxes, Result
+from bevperc.tensors import Tensors, TensorSpec
+
+
+class Sparse4D(Model):
+    config: Sparse4DConfig
+
+    def __init__(self, config: Sparse4DConfig) -> None:
+        self.config = config
+        self.images = ResizeImages(config.images)
+        self.inputs = {
+            "source_rows": self.images.source_spec(len(config.cameras)),
+            "projections": TensorSpec("float32", (len(config.cameras), 3, 4)),
+            "seconds": TensorSpec("float32", (1,)),
+            "previous_to_current": TensorSpec("float32", (3, 4)),
+            "bank_filled": TensorSpec("bool", (1,)),
+        }
+        self.state = bank_state(config)
+        self.results = box_outputs(config)
+
+    def feed(self, frame: Frame, motion: Motion | None) -> Feed:
+        cameras = [frame.cameras[name] for name in self.config.cameras]
+        return {
+            "source_rows": [self.images.source_rows(camera) for camera in cameras],
+            "projections": [self.images.projection(camera) for camera in cameras],
+            "seconds": np.array([motion.seconds if motion else 0.0]),
+            "previous_to_current": motion.previous_to_current[:3] if motion else np.eye(3, 4),
+            "bank_filled": np.array([motion is not None]),
+        }
+
+    def preparation(self) -> Stage:
+        return ResizeImages(self.config.images)
+
+    def stages(self) -> dict[str, Stage]:
+        return {"image_encoder": ImageEncoder(self.config), "decoder": Decoder(self.config)}
+
+    def checkpoint_key(self, key: str) -> str:
+        return checkpoint.checkpoint_key(self.config, key)
+
+    def adapt_checkpoint(self, weights: Tensors) -> dict[str, Tensor]:
+        return checkpoint.adapt_checkpoint(self.config, weights)
+
+    def finish(self, results: Mapping[str, np.ndarray]) -> Result:
+        order = np.argsort(-results["scores"], kind="stable")
+        columns = results["boxes"][order]
+        track_ids = confirmed = None
+        if "track_ids" in results:
+            track_ids = results["track_ids"][order]
+            # Upstream counts the class scores that pass, then keeps that many boxes by final score.
+            confirmed = np.arange(len(order)) < (results["class_scores"] >= self.config.tracking_threshold).sum()
+        boxes = Boxes(
+            centers=columns[:, 0:3].copy(),
+            sizes=columns[:, 3:6].copy(),
+            yaws=np.arctan2(columns[:, 6], columns[:, 7]),
+            velocities=columns[:, 8:10].copy(),
+            scores=results["scores"][order],
+            labels=results["labels"][order],
+            track_ids=track_ids,
+            confirmed=confirmed,
+        )
+        return Result(boxes)

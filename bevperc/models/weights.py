@@ -1,0 +1,72 @@
+"""Putting a checkpoint's weights into a model's stages, strictly."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from bevperc.errors import CheckpointError
+from bevperc.models.base import Model, Stage
+from bevperc.tensors import Tensors
+
+
+def load_stages(model: Model, weights: Tensors) -> dict[str, Stage]:
+    """The model's stages, ready to run. `weights` must hold exactly their tensors, under checkpoint keys."""
+    stages = _fresh_stages(model)
+    slots = _slots(model, stages)
+    _check(weights, slots)
+    for key, slot in slots.items():
+        slot.copy_(weights[key])
+    for stage in stages.values():
+        stage.eval().requires_grad_(False)
+        _fold_batch_norms(stage)
+        stage.fold()
+    return stages
+
+
+def random_weights(model: Model, seed: int = 0) -> dict[str, Tensor]:
+    return _slots(model, _fresh_stages(model, seed))
+
+
+def _fresh_stages(model: Model, seed: int = 0) -> dict[str, Stage]:
+    with torch.random.fork_rng(devices=[]):  # The caller's random numbers are not ours to use up.
+        torch.default_generator.manual_seed(seed)
+        return model.stages()
+
+
+def _slots(model: Model, stages: dict[str, Stage]) -> dict[str, Tensor]:
+    state = nn.ModuleDict(stages).state_dict()
+    return {model.checkpoint_key(key): slot for key, slot in state.items() if "num_batches_tracked" not in key}
+
+
+def _check(weights: Tensors, slots: Tensors) -> None:
+    shared = [key for key in slots if key in weights]
+    problems = {
+        "missing": [key for key in slots if key not in weights],
+        "unknown": [key for key in weights if key not in slots],
+        "wrong shape": [
+            f"{key} is {list(weights[key].shape)}, not {list(slots[key].shape)}"
+            for key in shared
+            if weights[key].shape != slots[key].shape
+        ],
+        "NaN or infinite": [key for key in shared if not weights[key].isfinite().all()],
+    }
+    if lines := [f"  {kind} ({len(keys)}): {_first_few(keys)}" for kind, keys in problems.items() if keys]:
+        advice = "Check that the config describes the model that was trained."
+        raise CheckpointError("\n".join(["The checkpoint's weights do not fit the config.", *lines, advice]))
+
+
+def _first_few(items: Iterable[str], count: int = 3) -> str:
+    items = list(items)
+    return "; ".join(items[:count]) + ("; ..." if len(items) > count else "")
+
+
+def _fold_batch_norms(network: nn.Module) -> None:
+    """Our modules declare each batch norm straight after the convolution that feeds it."""
+    for parent in list(network.modules()):
+        for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
+                setattr(parent, norm_name, nn.Identity())

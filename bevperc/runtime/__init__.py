@@ -1,0 +1,1 @@
+"""Chains a bundle's stages frame by frame, and checks and times them."""

@@ -1,0 +1,23 @@
+"""Several named tensors in one allocation, so that they move in one copy."""
+
+import math
+
+import torch
+
+from bevperc.tensors import Specs
+
+ALIGNMENT = 256  # Bytes. TensorRT asks this of every address.
+
+
+class Arena:
+    def __init__(self, specs: Specs, device: torch.device | str, *, pinned: bool = False) -> None:
+        sizes = {name: math.prod(spec.shape) * spec.torch_dtype.itemsize for name, spec in specs.items()}
+        self.spans: dict[str, slice] = {}
+        end = 0
+        for name in sorted(sizes, key=sizes.__getitem__):  # Largest last, where a copy can stop short of it.
+            self.spans[name] = slice(end, end + sizes[name])
+            end += math.ceil(sizes[name] / ALIGNMENT) * ALIGNMENT
+        self.bytes = torch.zeros(end, dtype=torch.uint8, device=device, pin_memory=pinned)
+        self.tensors = {
+            name: self.bytes[self.spans[name]].view(spec.torch_dtype).view(spec.shape) for name, spec in specs.items()
+        }

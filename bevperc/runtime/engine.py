@@ -1,0 +1,105 @@
+"""The public face of the runtime."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bevperc.backends import Backend, select_backend
+from bevperc.bundle import Bundle
+from bevperc.errors import BevpercError
+from bevperc.frame import Frame
+from bevperc.models import create_model
+from bevperc.result import Result
+from bevperc.runtime.executor import Executor, load_steps
+from bevperc.runtime.history import History
+from bevperc.runtime.verification import approve_new_engines
+
+logger = logging.getLogger(__name__)
+
+
+class Engine:
+    """Runs a bundle, frame by frame. Any thread may call it; frames run one at a time.
+
+    `backend` is auto, tensorrt, tensorrt-rtx, onnxruntime or torch, and `device` auto, cpu, cuda or cuda:N.
+    `plugins=False` has tensorrt run the custom operators between engines instead of inside them.
+    """
+
+    def __init__(
+        self, bundle: str | Path, backend: str | Backend = "auto", *, device: str = "auto", plugins: bool = True
+    ) -> None:
+        opened = Bundle(bundle)
+        chosen = backend if isinstance(backend, Backend) else select_backend(backend, device, plugins=plugins)
+        logger.info("Using %s on %s", chosen.name, chosen.device)
+        self.manifest = opened.manifest
+        self.cameras, self.classes = self.manifest.config.cameras, self.manifest.config.classes
+        self.backend, self.device = chosen.name, chosen.device
+        self._model = create_model(self.manifest.config)
+        steps = load_steps(self._model, opened, chosen)
+        approve_new_engines(opened, chosen, steps)
+        self._executor: Executor | None = Executor(self._model, opened, chosen, steps)
+        self.uses_cuda_graph = self._executor.captured
+        self._lock = threading.Lock()
+        self._history = self._new_history()
+
+    def run(self, frame: Frame) -> Result:
+        """Run the next frame of the engine's own stream."""
+        return self._advance(self._history, frame)
+
+    def reset(self) -> None:
+        """Forget earlier frames. Track ids count on, so none is reused."""
+        self._forget(self._history)
+
+    def stream(self) -> "Stream":
+        """Another sequence of frames through the same engines, with its own history and track ids."""
+        return Stream(self)
+
+    def time_stages(self) -> dict[str, float]:
+        """Each stage's seconds on the last frame, run again without the CUDA graph. No history changes."""
+        with self._exclusive() as executor:
+            return executor.time_steps()
+
+    def close(self) -> None:
+        """Wait for the frame in flight, then let go of the engines and their memory."""
+        with self._lock:
+            self._executor = None
+
+    def __enter__(self) -> "Engine":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[Executor]:
+        with self._lock:
+            if self._executor is None:
+                raise BevpercError("This engine is closed. Open a new one.")
+            yield self._executor
+
+    def _new_history(self) -> History:
+        with self._exclusive() as executor:
+            return History(self._model, executor)
+
+    def _advance(self, history: History, frame: Frame) -> Result:
+        with self._exclusive() as executor:
+            return history.advance(frame, executor)
+
+    def _forget(self, history: History) -> None:
+        with self._lock:
+            history.forget()
+
+
+class Stream:
+    """One vehicle's frames, or one scene's. Made by `Engine.stream`."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._history = engine._new_history()
+
+    def run(self, frame: Frame) -> Result:
+        return self._engine._advance(self._history, frame)
+
+    def reset(self) -> None:
+        self._engine._forget(self._history)

@@ -1,0 +1,39 @@
+"""A frame's one upload and one download. On the CPU, the host's buffers are the device's."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bevperc.models.base import Feed
+from bevperc.runtime.arena import Arena
+from bevperc.tensors import Specs
+
+
+class Transfer:
+    def __init__(self, specs: Specs, device: torch.device) -> None:
+        self.on_device = Arena(specs, device)
+        self.on_host = self.on_device if device.type == "cpu" else Arena(specs, "cpu", pinned=True)
+        self._arrays = {name: tensor.numpy() for name, tensor in self.on_host.tensors.items()}
+
+    def upload(self, feed: Feed) -> None:
+        from_gpu: list[tuple[Tensor, Tensor]] = []
+        end = 0
+        for name, value in feed.items():
+            for index, part in enumerate(value) if isinstance(value, list) else [(..., value)]:
+                if isinstance(part, Tensor):
+                    from_gpu.append((self.on_device.tensors[name][index], part))
+                else:
+                    np.copyto(self._arrays[name][index], part)
+                    end = max(end, self.on_host.spans[name].stop)
+        if self.on_host is not self.on_device:
+            self.on_device.bytes[:end].copy_(self.on_host.bytes[:end], non_blocking=True)
+        for device in {source.device for _, source in from_gpu}:
+            torch.cuda.synchronize(device)  # Any stream may still be writing the caller's arrays.
+        for target, source in from_gpu:
+            target.copy_(source)
+
+    def download(self) -> dict[str, np.ndarray]:
+        """Waits for the current stream, and returns copies."""
+        if self.on_host is not self.on_device:
+            self.on_host.bytes.copy_(self.on_device.bytes)
+        return {name: array.copy() for name, array in self._arrays.items()}

@@ -1,0 +1,85 @@
+"""Checks each stage of a backend against plain fp32 PyTorch."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import torch
+
+from bevperc.backends import Backend
+from bevperc.backends.pytorch import PyTorch, module_runner
+from bevperc.bundle import Bundle
+from bevperc.errors import BackendError
+from bevperc.frame import Frame
+from bevperc.generated import generated_frames
+from bevperc.models import create_model
+from bevperc.models.base import Stage
+from bevperc.models.weights import load_stages
+from bevperc.runtime.comparison import LIMITS, Finding, compare
+from bevperc.runtime.executor import PREPARE, Executor
+from bevperc.runtime.history import History
+from bevperc.tensors import Runner, Tensors
+from bevperc_plugins import use
+
+logger = logging.getLogger(__name__)
+
+FRAMES = 3  # One with no history, one that reads it, and one whose history had history.
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: dict[str, list[list[Finding]]]
+    """For each stage in running order, each frame's findings."""
+
+    def divergence(self) -> str | None:
+        """Where the first stage that diverges does so, or None if all agree."""
+        for stage, frames in self.findings.items():
+            for index, findings in enumerate(frames):
+                if failed := [str(finding) for finding in findings if not finding]:
+                    return f"{stage} diverges from PyTorch on frame {index} ({'; '.join(failed)})"
+        return None
+
+
+def verify(bundle: Bundle, backend: Backend, steps: Mapping[str, Runner], frames: Iterable[Frame]) -> Report:
+    """Run the frames through the reference, on the CPU. Each of `steps` gets the reference's inputs."""
+    model = create_model(bundle.manifest.config)
+    references = {PREPARE: model.preparation(), **load_stages(model, bundle.weights())}
+    report = Report({name: [] for name in references})
+
+    def side_by_side(name: str, stage: Stage) -> Runner:
+        reference = module_runner(stage, CPU)
+
+        def run(tensors: Tensors) -> Tensors:
+            with use("reference"):
+                expected = reference(tensors)
+            with backend.active():
+                outputs = steps[name]({key: tensors[key].to(backend.device) for key in stage.inputs})
+                actual = {key: tensor.cpu() for key, tensor in outputs.items()}
+            limits = LIMITS[bundle.manifest.precision]
+            report.findings[name].append(compare(tensors, expected, actual, stage.row_sets, limits))
+            return expected
+
+        return run
+
+    paired = {name: side_by_side(name, stage) for name, stage in references.items()}
+    executor = Executor(model, bundle, PyTorch(CPU, compiled=False), paired)
+    history = History(model, executor)
+    for frame in frames:
+        history.advance(frame, executor)
+    return report
+
+
+def approve_new_engines(bundle: Bundle, backend: Backend, steps: Mapping[str, Runner]) -> None:
+    """TensorRT has miscompiled graphs without a word, so no engine is used before it has passed once."""
+    approval = backend.approval_file()
+    if approval is None or approval.exists():
+        return
+    logger.info("Checking the new engines against PyTorch")
+    report = verify(bundle, backend, steps, generated_frames(bundle.manifest.config, FRAMES))
+    if divergence := report.divergence():
+        raise BackendError(
+            f"The engines that {backend.name} built are wrong: {divergence}. Try another TensorRT version, "
+            "--no-plugins, or --backend torch."
+        )
+    approval.touch()
