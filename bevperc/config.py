@@ -2,7 +2,7 @@
 
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -44,20 +44,20 @@ class ImageConfig(Strict):
 
 class ResNetConfig(Strict):
     depth: Literal[14, 26, 50, 101, 152] = 50
-    width: int = Field(64, ge=1, le=256)
+    width: int = Field(default=64, ge=1, le=256)
 
 
 class Sparse4DConfig(Strict):
     model: Literal["sparse4d"]
     version: Literal[2, 3]
     # Not stored in a bundle: a link can hold a secret, and the bundle has the weights themselves.
-    checkpoint: str | None = Field(None, exclude=True)
+    checkpoint: str | None = Field(default=None, exclude=True)
     cameras: Annotated[Names, Field(max_length=MAX_CAMERAS)]
     classes: Names
     images: ImageConfig
     backbone: ResNetConfig = ResNetConfig()
-    width: int = Field(256, ge=8, le=1024, multiple_of=8)
-    layers: int = Field(6, ge=2, le=24)
+    width: int = Field(default=256, ge=8, le=1024, multiple_of=8)
+    layers: int = Field(default=6, ge=2, le=24)
     instances: TopK
     bank_size: TopK
     boxes: TopK = 300
@@ -76,6 +76,17 @@ class Sparse4DConfig(Strict):
 Config = Sparse4DConfig
 
 
+class _Loader(yaml.SafeLoader):
+    """PyYAML would silently keep the last of two lines that set the same thing."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
 def presets() -> list[str]:
     files = resources.files("bevperc_presets").iterdir()
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
@@ -88,7 +99,7 @@ def load_config(source: str | Path, **overrides: object) -> Config:
     if not file.is_file():
         raise ConfigError(f"{source} is neither a file nor a preset. The presets are {', '.join(presets())}.")
     try:
-        settings = yaml.safe_load(file.read_bytes())
+        settings = yaml.load(file.read_bytes(), _Loader)
     except yaml.YAMLError as error:
         raise ConfigError(f"{source} is not valid YAML: {error}") from error
     if not isinstance(settings, dict):

@@ -42,7 +42,8 @@ class OnnxRuntime(GraphBackend):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         # Sessions take turns with each other and with PyTorch, so an idle one must not spin.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.enable_mem_pattern = False  # It adds hundreds of megabytes and no speed.
         provider: tuple[str, dict[str, str]] = "CPUExecutionProvider", {}
         if self.stream is not None:
             settings = {"device_id": self.device.index, "user_compute_stream": self.stream.cuda_stream, "use_tf32": 0}

@@ -5,6 +5,7 @@ import torch
 from bevperc.backends.base import Backend
 from bevperc.backends.precision import exact_arithmetic
 from bevperc.bundle import Bundle
+from bevperc.errors import BackendError
 from bevperc.models import create_model
 from bevperc.models.base import Stage
 from bevperc.models.weights import load_stages
@@ -33,7 +34,10 @@ def module_runner(stage: Stage, device: torch.device) -> Runner:
         weight.data = weight.data.contiguous(memory_format=torch.channels_last)
 
     def run(tensors: Tensors) -> Tensors:
-        with exact_arithmetic(device):
-            return stage.run(tensors)
+        try:
+            with exact_arithmetic(device):
+                return stage.run(tensors)
+        except RuntimeError as error:  # Out of memory, say, or no C compiler for Triton.
+            raise BackendError(f"PyTorch could not run {type(stage).__name__}: {error}") from error
 
     return run

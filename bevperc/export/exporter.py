@@ -55,10 +55,7 @@ def export(
 
 
 def _write_stages(model: Model, tensors: Tensors, folder: Path) -> tuple[StageEntry, ...]:
-    # Shapes never depend on data, so zeros serve as the example.
-    specs = {**model.inputs, **{name: state.spec for name, state in model.state.items()}}
-    prepared = model.preparation().run({name: spec.zeros() for name, spec in specs.items()})
-    specs |= {name: TensorSpec.of(tensor) for name, tensor in prepared.items()}
+    specs = model.prepared_specs()
     entries = []
     for name, stage in weights.load_stages(model, tensors).items():
         logger.info("Exporting %s", name)

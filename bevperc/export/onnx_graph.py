@@ -30,7 +30,7 @@ def _trace(module: nn.Module, inputs: Specs, outputs: Sequence[str]) -> onnx.Mod
     with _quietly():
         program = torch.onnx.export(
             module.eval(),
-            tuple(spec.zeros() for spec in inputs.values()),
+            tuple(spec.zeros() for spec in inputs.values()),  # Shapes never depend on data.
             input_names=list(inputs),
             output_names=list(outputs),
             opset_version=OPSET,

@@ -62,8 +62,13 @@ class Model(ABC):
 
     config: Config
     inputs: Specs
+    prepared: Specs  # What `preparation` makes of them.
     state: Mapping[str, State]
     results: tuple[str, ...]
+
+    def prepared_specs(self) -> dict[str, TensorSpec]:
+        """Every tensor that exists before the first stage runs."""
+        return {**self.inputs, **self.prepared, **{name: entry.spec for name, entry in self.state.items()}}
 
     @abstractmethod
     def feed(self, frame: Frame, motion: Motion | None) -> Feed:

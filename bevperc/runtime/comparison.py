@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from polygraphy.comparator import Comparator, IterationResult, RunResults
@@ -57,9 +57,8 @@ def compare(
     for name, outputs in (("reference", expected), ("backend", actual)):
         runs.append((name, [IterationResult(OrderedDict(outputs), runner_name=name)]))
     with G_LOGGER.verbosity(G_LOGGER.CRITICAL):
-        accuracy: Any = Comparator.compare_accuracy(runs, compare_func=judge)
-    # Polygraphy 0.50 began to return one result for each compare function.
-    (verdict,) = (accuracy[0] if isinstance(accuracy, list) else accuracy)["reference", "backend"]
+        (accuracy,) = Comparator.compare_accuracy(runs, compare_func=judge)
+    (verdict,) = accuracy["reference", "backend"]
     return list(verdict.values())
 
 
@@ -85,7 +84,8 @@ def _rows(rows: RowSet, inputs: Tensors, expected: Tensors, actual: Tensors, lim
         for table, columns in zip(tables, pair, strict=True):
             table.append(columns.double().nan_to_num())
 
-    distances, nearest = torch.cdist(*(torch.cat(table, dim=1) for table in tables), p=torch.inf).min(1)
+    reference, candidate = (torch.cat(table, dim=1) for table in tables)
+    distances, nearest = torch.cdist(reference, candidate, p=torch.inf).min(1)
     unmatched = len(nearest) - len(nearest[distances <= limits.row_error].unique())
     error = distances.median().item() if plausible else torch.inf
     passed = error <= limits.error and unmatched <= limits.unmatched * len(nearest)

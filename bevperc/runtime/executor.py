@@ -10,7 +10,7 @@ from torch import Tensor
 from bevperc.backends import Backend
 from bevperc.backends.pytorch import module_runner
 from bevperc.bundle import Bundle
-from bevperc.errors import OutputError
+from bevperc.errors import BundleError, OutputError
 from bevperc.models.base import Feed, Model
 from bevperc.runtime.arena import Arena
 from bevperc.runtime.capture import capture
@@ -22,6 +22,14 @@ FINITE = "all_finite"
 
 
 def load_steps(model: Model, bundle: Bundle, backend: Backend) -> dict[str, Runner]:
+    known = model.prepared_specs()
+    for stage in bundle.manifest.stages:
+        if misfits := [name for name, spec in stage.inputs.items() if known.get(name) != spec]:
+            raise BundleError(
+                f"{bundle.folder}'s config does not fit the input {misfits[0]} of {stage.name}. Export again "
+                "instead of editing the manifest."
+            )
+        known |= stage.outputs
     with backend.active():
         return {PREPARE: module_runner(model.preparation(), backend.device), **backend.load(bundle)}
 

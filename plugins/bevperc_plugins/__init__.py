@@ -1,10 +1,10 @@
 """bevperc's custom operators, and the TensorRT plugin that runs them inside an engine."""
 
-from bevperc_plugins.deformable_aggregation import deformable_aggregation
+from bevperc_plugins.deformable_aggregation import deformable_aggregate
 from bevperc_plugins.dispatch import Implementation, use
 from bevperc_plugins.operator import DOMAIN, Operator
 from bevperc_plugins.resize import Resize
 
-OPERATORS = {operator.name: operator for operator in (deformable_aggregation,)}
+OPERATORS = {operator.name: operator for operator in (deformable_aggregate,)}
 
-__all__ = ["DOMAIN", "OPERATORS", "Implementation", "Operator", "Resize", "deformable_aggregation", "use"]
+__all__ = ["DOMAIN", "OPERATORS", "Implementation", "Operator", "Resize", "deformable_aggregate", "use"]

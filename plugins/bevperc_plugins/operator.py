@@ -35,8 +35,8 @@ class Operator:
     def __call__(self, *inputs: Tensor, **attributes: int) -> Tensor:
         if torch.onnx.is_in_onnx_export():
             return self._onnx_node(inputs, attributes)
-        registered = getattr(torch.ops.bevperc, self.name)
-        return registered(list(inputs), [attributes[name] for name in self.attributes])
+        run = getattr(torch.ops.bevperc, self.name) if torch.compiler.is_compiling() else self._run
+        return run(list(inputs), [attributes[name] for name in self.attributes])
 
     def _run(self, inputs: list[Tensor], values: list[int]) -> Tensor:
         inputs = [tensor.contiguous() for tensor in inputs]

@@ -118,7 +118,7 @@ def wrap_pointer(pointer: int, shape: tuple[int, ...], dtype: np.dtype, device_t
         interface = {"data": (pointer, False), "shape": shape, "typestr": dtype.str, "version": 2}
         return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
     memory = (ctypes.c_byte * (math.prod(shape) * dtype.itemsize)).from_address(pointer)
-    return torch.from_numpy(np.frombuffer(memory, dtype).reshape(shape))
+    return torch.from_numpy(np.frombuffer(memoryview(memory), dtype).reshape(shape))
 
 
 def _torch_stream(handle: int) -> torch.cuda.Stream:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from bevperc.config import Sparse4DConfig
 from bevperc.models.sparse4d import anchors
 from bevperc.models.sparse4d.image_encoder import FIRST_STRIDE, LEVELS
-from bevperc_plugins import deformable_aggregation
+from bevperc_plugins import deformable_aggregate
 
 GROUPS = 8
 LEARNED_POINTS = 6
@@ -77,7 +77,7 @@ class Aggregation(nn.Module):
         # `weights_fc` of instance plus camera is linear, so each is multiplied once, not once per pair.
         instance_logits = self.weights_fc(feature + embedding)
         camera_logits = self.camera_encoder(projections.flatten(1)) @ self.weights_fc.weight.T
-        sampled = deformable_aggregation(
+        sampled = deformable_aggregate(
             pyramid,
             anchors.key_points(anchor, offsets),
             projections * self.pixels_to_unit,
@@ -107,7 +107,8 @@ class Refinement(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.layers = mlp(width, width, rounds=2, linears_per_round=2).append(nn.Linear(width, anchors.LENGTH))
-        self.scale = nn.Parameter(torch.ones(anchors.LENGTH))
+        # Untrained, a carried box would drift without end, and its size would soon overflow.
+        self.scale = nn.Parameter(torch.tensor([0.2, 0.2, 0.02, 0, 0, 0, 0.05, 0.05, 0.01, 0.01, 0]))
 
     def forward(self, feature: Tensor, anchor: Tensor, embedding: Tensor, interval: Tensor) -> Tensor:
         box, displacement = (self.layers(feature + embedding) * self.scale).split([8, 3], dim=1)

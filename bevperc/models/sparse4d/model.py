@@ -30,6 +30,7 @@ class Sparse4D(Model):
             "previous_to_current": TensorSpec("float32", (3, 4)),
             "bank_filled": TensorSpec("bool", (1,)),
         }
+        self.prepared = {"images": TensorSpec("uint8", (len(config.cameras), *config.images.input_size, 3))}
         self.state = bank_state(config)
         self.results = box_outputs(config)
 

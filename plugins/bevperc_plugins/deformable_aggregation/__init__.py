@@ -13,8 +13,7 @@ A sample's logit is its instance's plus its camera's. A group is a run of consec
 
 from torch import Tensor
 
-from bevperc_plugins.deformable_aggregation.cpu import aggregate
-from bevperc_plugins.deformable_aggregation.reference import reference
+from bevperc_plugins.deformable_aggregation import cpu, reference
 from bevperc_plugins.operator import Operator
 
 
@@ -24,11 +23,11 @@ def _launch(*tensors: Tensor, height: int, width: int) -> None:
     launch(*tensors, height=height, width=width)
 
 
-deformable_aggregation = Operator(
+deformable_aggregate = Operator(
     name="DeformableAggregation",
     attributes=("height", "width"),
     output_shape=lambda features, points, *_: (points[0], features[2]),
-    reference=reference,
-    cpu=aggregate,
+    reference=reference.aggregate,
+    cpu=cpu.aggregate,
     launch=_launch,
 )

@@ -87,7 +87,7 @@ def aggregation_kernel(
                 weight = tl.exp(tl.where(visible, mine + theirs.to(tl.float32) - top, -1e30))
                 exact_row = v * height - 0.5
                 exact_column = u * width - 0.5
-                for corner in tl.static_range(4):
+                for corner in range(4):  # Unrolled, it spills registers in fp32.
                     row = tl.floor(exact_row) + corner // 2
                     column = tl.floor(exact_column) + corner % 2
                     share = (1 - tl.abs(exact_row - row)) * (1 - tl.abs(exact_column - column))

@@ -21,7 +21,7 @@ def project(points: Tensor, projections: Tensor) -> tuple[Tensor, Tensor]:
     return position, inside[..., 0] & inside[..., 1]
 
 
-def reference(
+def aggregate(
     features: Tensor,
     points: Tensor,
     projections: Tensor,

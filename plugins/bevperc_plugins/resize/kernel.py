@@ -7,6 +7,7 @@ from torch import Tensor
 from bevperc_plugins.resize import reference
 
 FRACTION_BITS = tl.constexpr(reference.FRACTION_BITS)
+HALF = tl.constexpr(2 ** (reference.FRACTION_BITS - 1))
 BLOCK = 512  # Four bytes a thread: one 32-bit store.
 
 
@@ -27,7 +28,7 @@ def resample_kernel(
     inside = offset < LENGTH * INNER
     position = offset // INNER
     first = pixels + outer * SOURCE_LENGTH * INNER + tl.load(starts + position, inside, 0) * INNER + offset % INNER
-    total = tl.full((BLOCK,), 1 << (FRACTION_BITS - 1), tl.int32)
+    total = tl.full((BLOCK,), HALF, tl.int32)
     for tap in tl.static_range(TAPS):
         weight = tl.load(weights + position * TAPS + tap, inside, 0)
         total += tl.load(first + tap * INNER, inside, 0).to(tl.int32) * weight

@@ -1,0 +1,199 @@
+"""Runs the GPU tests and timings within ten minutes, and writes a short table.
+
+It works from a checkout, with no network and without installing bevperc. Each step is a process of its own,
+so a crash or a hang costs one row. `--cpu` runs the same steps without a GPU.
+"""
+
+import argparse
+import contextlib
+import importlib.metadata
+import importlib.util
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PACKAGES = {"bevperc": "bevperc", "bevperc_plugins": "plugins/bevperc_plugins", "bevperc_presets": "export"}
+BEVPERC = (sys.executable, "-m", "bevperc")
+PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
+CASE = "sparse4d-v3-r50"
+
+
+def last_line(printed: str) -> str:
+    return printed.strip().rpartition("\n")[2]
+
+
+class Session:
+    """Runs steps against one deadline, rewriting the table after each."""
+
+    def __init__(self, out: Path, environment: dict[str, str], seconds: float) -> None:
+        self.out, self.environment, self.deadline = out, environment, time.monotonic() + seconds
+        self.rows = ["| Step | Outcome | Seconds | Result |", "| --- | --- | --- | --- |"]
+        self.all_passed = True
+        (out / "gpu.log").write_text("")
+
+    def step(self, name: str, *command: object, summary: Callable[[str], str] = last_line) -> bool:
+        start = time.monotonic()
+        status, printed, errors = self._run(list(map(str, command)), self.deadline - start)
+        outcome = "ok" if status == 0 else "OUT OF TIME" if status is None else "FAILED"
+        result = summary(printed) if status == 0 else last_line(printed if "failed" in printed else printed + errors)
+        self.all_passed &= status == 0
+        self.rows.append(f"| {name} | {outcome} | {time.monotonic() - start:.0f} | {result.replace('|', '/')} |")
+        print(self.rows[-1], flush=True)
+        (self.out / "gpu.md").write_text("\n".join(self.rows) + "\n", encoding="utf-8")
+        with (self.out / "gpu.log").open("a", encoding="utf-8") as log:
+            log.write(f"=== {name}\n{errors}{printed}\n")
+        return status == 0
+
+    def _run(self, command: list[str], seconds: float) -> tuple[int | None, str, str]:
+        if seconds <= 0:
+            return None, "not started", ""
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            command, cwd=ROOT, env=self.environment, stdout=pipe, stderr=pipe, text=True, start_new_session=True
+        ) as process:
+            try:
+                printed, errors = process.communicate(timeout=seconds)
+                return process.returncode, printed, errors
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+                return None, *process.communicate()
+            finally:
+                with contextlib.suppress(ProcessLookupError):  # Ctrl-C does not reach another session.
+                    os.killpg(process.pid, signal.SIGKILL)
+
+
+def checkout_environment(scratch: Path, *, cpu: bool) -> dict[str, str]:
+    """An environment in which this checkout looks installed."""
+    for package, folder in PACKAGES.items():
+        (scratch / package).symlink_to(ROOT / folder)
+    command = scratch / "bin/bevperc"
+    command.parent.mkdir()
+    command.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m bevperc "$@"\n')
+    command.chmod(0o755)
+    return {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(scratch), os.environ.get("PYTHONPATH")])),
+        "PATH": f"{command.parent}{os.pathsep}{os.environ['PATH']}",
+        "BEVPERC_CACHE": str(scratch / "cache"),
+        **({"CUDA_VISIBLE_DEVICES": ""} if cpu else {}),
+    }
+
+
+def describe_machine(device: str) -> None:
+    """The first step. Prints the backends that run on `device`, then the hardware and versions."""
+    import onnxruntime
+    import torch
+
+    from bevperc.backends import select_backend
+    from bevperc.errors import BackendError
+    from bevperc.runtime.benchmark import describe_hardware
+
+    place = select_backend("torch", device).device
+    backends = ["torch"]
+    for name in ("tensorrt", "tensorrt-rtx"):
+        with contextlib.suppress(BackendError):
+            backends.append(select_backend(name, device).name)
+    if device == "cpu" or "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        backends.append("onnxruntime")
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("triton", "numpy"))
+    print(*backends)
+    print(f"{describe_hardware(place)}; Python {sys.version.split()[0]}, torch {torch.__version__}, {versions}")
+
+
+def frame_figures(file: Path, printed: str) -> str:
+    figures = json.loads(file.read_text())
+    stages = ", ".join(f"{name} {value:.2f}" for name, value in figures["stages_ms"].items())
+    return (
+        "p50 {p50:.2f} ms, p99 {p99:.2f} ms".format(**figures["latency_ms"])
+        + f"; {figures['peak_device_mb']:.0f} MB on the device; CUDA graph: {figures['cuda_graph']}; {stages}"
+    )
+
+
+def operator_figures(printed: str) -> str:
+    figures = json.loads(last_line(printed))
+    return "; ".join(f"{name}: {t['ms']:.3f} ms (reference {t['reference_ms']:.2f})" for name, t in figures.items())
+
+
+def run_steps(session: Session, scratch: Path, options: argparse.Namespace) -> None:
+    """Correctness first, so that only timings are lost if time runs out."""
+    device = "cpu" if options.cpu else "cuda"
+    backends: list[str] = []
+
+    def note_backends(printed: str) -> str:
+        backends.extend(printed.splitlines()[-2].split())
+        return last_line(printed)
+
+    if not session.step("machine", sys.executable, __file__, "--describe", device, summary=note_backends):
+        return
+    session.step("operator tests", *PYTEST, "-m", "device", "tests/plugins")
+
+    bundle = scratch / "case/bundle"
+    if options.shared:
+        if not importlib.util.find_spec("nuscenes"):
+            session.environment["PYTHONPATH"] += f"{os.pathsep}{ROOT / 'tests/doubles/devkit'}"
+        check = options.shared.resolve() / "conformance/check.py"
+        session.step(
+            f"conformance, {backends[0]}",
+            sys.executable,
+            check,
+            CASE,
+            "--backend",
+            backends[0],
+            "--work",
+            bundle.parent,
+        )
+    else:
+        session.step("export", *BEVPERC, "export", "--config", options.config, "--random-weights", "--out", bundle,
+                     summary=lambda _: f"{options.config}, random weights")  # fmt: skip
+    session.step("engine tests", *PYTEST, "-m", "device", "--ignore", "tests/plugins")
+
+    for backend in backends:
+        on_backend = bundle, "--backend", backend, "--device", device
+        session.step(f"verify, {backend}", *BEVPERC, "verify", *on_backend)
+        file = session.out / f"bench-{backend}.json"
+        arguments = "--frames", 5 if options.cpu else 200, "--json", file
+        session.step(
+            f"frame, {backend}", *BEVPERC, "bench", *on_backend, *arguments, summary=partial(frame_figures, file)
+        )
+    session.step(
+        "operators", sys.executable, ROOT / "benchmarks/operators.py", "--device", device, summary=operator_figures
+    )
+
+    if not options.cpu and shutil.which("compute-sanitizer"):
+        # PyTorch's allocator would hide an overrun inside one of its large blocks.
+        session.environment["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
+        tests = "-m", "device", "tests/plugins", "-k", "published or borders"
+        session.step("compute-sanitizer", "compute-sanitizer", "--error-exitcode", 1, *PYTEST, *tests)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("results"), help="the folder for gpu.md, its log and JSON")
+    parser.add_argument("--cpu", action="store_true", help="run the same steps without a GPU")
+    parser.add_argument("--shared", type=Path, help=f"a folder of conformance cases: also check {CASE}, and time it")
+    parser.add_argument("--config", default=CASE, help="without --shared, the model to time, with random weights")
+    parser.add_argument("--seconds", type=float, default=570, help="steps still running after this long are stopped")
+    parser.add_argument("--describe", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.describe:
+        describe_machine(options.describe)
+        return 0
+    options.out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        session = Session(options.out.resolve(), checkout_environment(Path(scratch), cpu=options.cpu), options.seconds)
+        run_steps(session, Path(scratch), options)
+    print(f"Wrote {options.out / 'gpu.md'}")
+    return 0 if session.all_passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,85 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from bevperc import Engine
+from bevperc.backends.pytorch import PyTorch
+from bevperc.bundle import Bundle
+from bevperc.models import create_model
+from bevperc.models.weights import load_stages
+from bevperc_plugins import use
+from tests.helpers import assert_identical, frames_for, match, needs_interpreter
+
+FLAGS_SURVIVE = """
+import torch
+from bevperc.backends.precision import exact_arithmetic
+b = torch.backends
+
+def flags():
+    found = []
+    for flag in ["b.cuda.matmul.allow_tf32", "b.cudnn.allow_tf32", "torch.get_float32_matmul_precision()",
+                 "b.cuda.matmul.fp32_precision", "b.cudnn.conv.fp32_precision", "b.mkldnn.matmul.fp32_precision"]:
+        try:
+            found.append(eval(flag))
+        except (RuntimeError, AttributeError):
+            found.append(None)
+    return found
+
+changes = ["pass", "torch.set_float32_matmul_precision('high')", "torch.set_float32_matmul_precision('highest')"]
+if hasattr(b, "fp32_precision"):
+    changes += ["b.cuda.matmul.fp32_precision = 'tf32'", "b.cudnn.conv.fp32_precision = 'ieee'"]
+for change in changes:
+    exec(change)
+    before = flags()
+    with exact_arithmetic(torch.device("cpu")):
+        with exact_arithmetic(torch.device("cpu")):
+            pass
+        assert flags()[:3] == [False, False, "highest"] and "tf32" not in flags(), (change, flags())
+    assert flags() == before, (change, before, flags())
+"""
+
+
+def test_tf32_is_off_inside_and_the_callers_flags_survive():
+    done = subprocess.run([sys.executable, "-c", FLAGS_SURVIVE], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_callers_autocast_changes_nothing(v3_bundle, frames):
+    engine = Engine(v3_bundle, "torch", device="cpu")
+    with torch.autocast("cpu"):
+        inside = engine.stream().run(frames[0])
+    assert_identical(inside.boxes, engine.run(frames[0]).boxes)
+
+
+def test_no_stage_reads_a_value_on_the_host(bundle):
+    """Meta tensors have no values, and do not mix with a tensor left on the CPU."""
+    opened = Bundle(bundle)
+    stages = load_stages(create_model(opened.manifest.config), opened.weights())
+    for entry in opened.manifest.stages:
+        with use("reference"):
+            outputs = stages[entry.name].to("meta").run({k: spec.zeros("meta") for k, spec in entry.inputs.items()})
+        assert {k: tuple(v.shape) for k, v in outputs.items()} == {k: v.shape for k, v in entry.outputs.items()}
+
+
+def test_each_stage_compiles_as_one_graph(v3_bundle, frames, monkeypatch):
+    compile_module = torch.nn.Module.compile
+    monkeypatch.setattr(
+        torch.nn.Module, "compile", lambda self, **kw: compile_module(self, **kw, fullgraph=True, backend="aot_eager")
+    )
+    compiled = Engine(v3_bundle, PyTorch(torch.device("cpu"), compiled=True))
+    eager = Engine(v3_bundle, "torch", device="cpu")
+    for frame in frames:
+        match(eager.run(frame).boxes, compiled.run(frame).boxes)
+
+
+@needs_interpreter
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_whole_model_on_the_interpreted_kernels(v2_bundle):
+    engine = Engine(v2_bundle, "torch", device="cpu")
+    with_kernels = engine.stream()
+    for frame in frames_for(v2_bundle, 2):
+        with use("kernel"):
+            actual = with_kernels.run(frame)
+        match(engine.run(frame).boxes, actual.boxes)

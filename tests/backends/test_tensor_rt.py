@@ -1,0 +1,111 @@
+"""Building runs on the real TensorRT-RTX. Loading and running need a GPU, so they use the test double."""
+
+import re
+
+import onnx
+import pytest
+import torch
+
+from bevperc import Engine
+from bevperc.backends import select_backend
+from bevperc.backends.tensor_rt import TensorRT
+from bevperc.bundle import Bundle
+from bevperc.errors import BackendError
+from bevperc_plugins.tensorrt import register
+from tests.doubles.tensorrt import make_double
+from tests.helpers import frames_for, match, needs_interpreter
+
+lean = pytest.importorskip("tensorrt_lean")
+rtx = pytest.importorskip("tensorrt_rtx")
+
+
+@pytest.fixture
+def trt(monkeypatch):
+    # The double shares the lean bindings' registry, which takes each creator only once.
+    monkeypatch.setattr("bevperc.backends.tensor_rt.register", lambda _, device_type: register(lean, device_type))
+    return make_double(lean, rtx)
+
+
+def open_engine(bundle, trt, plugins=False):
+    return Engine(bundle, TensorRT("tensorrt", trt, torch.device("cpu"), plugins=plugins))
+
+
+def test_the_double_keeps_to_the_real_names_and_parameters(trt):
+    for double in trt.control.classes:
+        for real in filter(None, (getattr(module, double.__name__, None) for module in (lean, rtx))):
+            for name, member in vars(double).items():
+                if not name.startswith("_"):
+                    documented = getattr(real, name).__doc__
+                    parameters = (
+                        member.__code__.co_varnames[1 : member.__code__.co_argcount] if callable(member) else ()
+                    )
+                    assert all(re.search(rf"\b{parameter}: ", documented) for parameter in parameters), name
+        assert hasattr(rtx, double.__name__)
+
+
+def test_rtx_builds_every_dense_piece(bundle):
+    opened = Bundle(bundle)
+    engines = select_backend("tensorrt-rtx", "cpu", only_to_build=True).build(opened)
+    assert len(set(engines)) == 1 + opened.manifest.config.layers + 1
+    assert all(engine.stat().st_size > 1000 for engine in engines)
+
+
+def test_rtx_failure_passes_on_its_message_with_the_stage(v2_bundle):
+    backend = select_backend("tensorrt-rtx", "cpu", only_to_build=True)
+    piece = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 18]> g (float[2, 2] x) => (float y) { y = Det(x) }'
+    )
+    with pytest.raises(BackendError, match=r"(?s)tensorrt-rtx could not parse decoder: .*Det"):
+        backend.load_piece(Bundle(v2_bundle).manifest.stages[1], piece)
+
+
+@pytest.mark.parametrize("plugins", [pytest.param(True, marks=needs_interpreter), False])
+def test_frames_match_pytorch(v2_bundle, trt, plugins):
+    with open_engine(v2_bundle, trt, plugins) as engine, Engine(v2_bundle, "torch", device="cpu") as reference:
+        for frame in frames_for(v2_bundle, 2, seed=1):
+            match(reference.run(frame).boxes, engine.run(frame).boxes)
+    assert trt.control.builds == (2 if plugins else 4)
+    assert bool(trt.control.enqueues) == plugins
+
+
+def test_engines_are_built_and_checked_once(v2_bundle, trt, caplog):
+    caplog.set_level("INFO", "bevperc")
+    for _ in range(2):
+        open_engine(v2_bundle, trt)
+    assert trt.control.builds == 4
+    assert caplog.text.count("Checking the new engines") == 1
+
+
+def test_a_miscompiled_engine_is_refused_every_time(v2_bundle, trt):
+    trt.control.tamper = lambda known: known.get("next_bank_features", torch.ones(1)).mul_(1.01)
+    for _ in range(2):
+        with pytest.raises(BackendError, match="decoder diverges from PyTorch on frame 0"):
+            open_engine(v2_bundle, trt)
+
+
+def test_what_is_rebuilt(v2_bundle, trt, cache):
+    def builds_after(change):
+        change()
+        trt.control.builds = 0
+        open_engine(v2_bundle, trt)
+        return trt.control.builds
+
+    assert builds_after(lambda: None) == 4
+    engine = next(cache.rglob("*.engine"))
+    assert builds_after(lambda: engine.write_bytes(engine.read_bytes()[:-9])) == 1
+    assert builds_after(lambda: setattr(trt.control, "stale_loads", 1)) == 1
+    assert builds_after(lambda: setattr(trt, "__version__", "12.0.0")) == 4
+
+
+def test_build_failure_passes_on_the_log(v2_bundle, trt, cache):
+    trt.control.build_error = "out of memory"
+    with pytest.raises(BackendError, match="tensorrt could not build image_encoder: out of memory"):
+        open_engine(v2_bundle, trt)
+    assert not list(cache.rglob("*.engine"))
+
+
+def test_failed_execution_is_an_error(v2_bundle, trt):
+    engine = open_engine(v2_bundle, trt)
+    trt.control.execute_fails = True
+    with pytest.raises(BackendError, match="could not run image_encoder"):
+        engine.run(frames_for(v2_bundle, 1)[0])

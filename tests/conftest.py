@@ -1,0 +1,73 @@
+import os
+import shutil
+
+import pytest
+import torch
+from hypothesis import settings
+
+from bevperc.config import load_config
+from bevperc.export import export
+from bevperc.generated import generated_frames
+from tests.datasets.dataroot import write_dataroot
+from tests.helpers import HAS_GPU, TINY_V2
+
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # Read when a kernel's module is imported.
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "device" in item.fixturenames:
+            item.add_marker("device")
+
+
+@pytest.fixture(scope="session")
+def device():
+    """Where the kernels run: on the GPU, or else in Triton's interpreter."""
+    return torch.device("cuda" if HAS_GPU else "cpu")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BEVPERC_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def v3_bundle(tmp_path_factory):
+    return export("sparse4d-demo", tmp_path_factory.mktemp("v3") / "bundle", random_weights=True)
+
+
+@pytest.fixture(scope="session")
+def v2_bundle(tmp_path_factory):
+    """Odd sizes throughout, and small enough for Triton's interpreter."""
+    config = load_config("sparse4d-demo", **TINY_V2)
+    return export(config, tmp_path_factory.mktemp("v2") / "bundle", random_weights=True)
+
+
+@pytest.fixture(scope="session", params=["v2_bundle", "v3_bundle"])
+def bundle(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def bundle_copy(v2_bundle, tmp_path):
+    return shutil.copytree(v2_bundle, tmp_path / "bundle")
+
+
+@pytest.fixture
+def frames():
+    """Frames for `v3_bundle`."""
+    return list(generated_frames(load_config("sparse4d-demo"), 4))
+
+
+@pytest.fixture
+def dataroot(frames, tmp_path):
+    """`frames` as two validation scenes, the second straight after the first, and a training scene."""
+    pytest.importorskip("nuscenes")
+    scenes = {"scene-0103": frames[:2], "scene-0916": frames[2:], "scene-0061": frames[:1]}
+    return write_dataroot(tmp_path / "données [b]", scenes)

@@ -1,0 +1,45 @@
+import sys
+
+import numpy as np
+import pytest
+
+from bevperc.datasets import NuScenes
+from bevperc.errors import DatasetError
+
+
+def test_frames_come_back_as_written(dataroot, frames):
+    read = list(NuScenes(dataroot, "v1.0-mini").frames("mini_val", cameras=list(frames[0].cameras)))
+    assert [frame.scene for frame in read] == ["scene-0103"] * 2 + ["scene-0916"] * 2
+    for actual, expected in zip(read, frames, strict=True):
+        assert actual.timestamp == pytest.approx(expected.timestamp, abs=1e-6)
+        np.testing.assert_allclose(actual.pose, expected.pose, atol=1e-9)
+        for name, camera in expected.cameras.items():
+            for field, value in vars(camera).items():
+                np.testing.assert_allclose(getattr(actual.cameras[name], field), value, atol=1e-9)
+
+
+def test_choosing_samples(dataroot):
+    dataset = NuScenes(dataroot)
+    assert [len(dataset.samples(split)) for split in (None, "mini_val", "mini_train")] == [4, 4, 1]
+    assert [sample.scene for sample in dataset.samples(scene="scene-0061")] == ["scene-0061"]
+
+
+@pytest.mark.parametrize(
+    ("message", "attempt"),
+    [
+        ("holds samples/", lambda root: NuScenes(root / "v1.0-mini")),
+        ("It has v1.0-mini", lambda root: NuScenes(root, "v1.0-test")),
+        ("no split 'val'. Choose from mini_train, mini_val", lambda root: NuScenes(root).samples("val")),
+        ("no samples of scene-0061 in the split", lambda root: NuScenes(root).samples("mini_val", scene="scene-0061")),
+        ("has no CAM_FRONT, only LIDAR_TOP, front", lambda root: next(NuScenes(root).frames())),
+    ],
+)
+def test_mistakes_are_named(dataroot, message, attempt):
+    with pytest.raises(DatasetError, match=message):
+        attempt(dataroot)
+
+
+def test_without_the_devkit(dataroot, monkeypatch):
+    monkeypatch.setitem(sys.modules, "nuscenes", None)
+    with pytest.raises(DatasetError, match="`nuscenes` extra"):
+        NuScenes(dataroot)

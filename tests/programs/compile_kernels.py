@@ -1,0 +1,72 @@
+"""Compiles every kernel, as the published model launches it, for each GPU named. Prints JSON.
+
+It needs a process of its own: Triton cannot compile where its interpreter is on.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from bevperc_plugins import Resize, deformable_aggregate, use
+from bevperc_plugins.deformable_aggregation import kernel as aggregation
+from bevperc_plugins.resize import kernel as resize
+
+POINTERS = {torch.float32: "*fp32", torch.float16: "*fp16", torch.int32: "*i32", torch.uint8: "*u8"}
+CUOBJDUMP = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
+
+
+def empty(*shape, dtype=torch.float32):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def aggregate(dtype):
+    logits = empty(900, 4, 13, 8, dtype=dtype), empty(6, 4, 13, 8, dtype=dtype)
+    features = empty(6, 14960, 256, dtype=dtype)
+    deformable_aggregate(features, empty(900, 13, 3), empty(6, 3, 4), *logits, height=64, width=176)
+
+
+def shrink():
+    module = Resize((900, 1600), (396, 704), (140, 0), (256, 704))
+    module(empty(6, module.rows.stop - module.rows.start, 1600, 3, dtype=torch.uint8))
+
+
+WORK = {
+    "aggregation fp32": (aggregation, "aggregation_kernel", lambda: aggregate(torch.float32)),
+    "aggregation fp16": (aggregation, "aggregation_kernel", lambda: aggregate(torch.float16)),
+    "resize": (resize, "resample_kernel", shrink),
+}
+
+
+def resources(kernel, tensors, keywords, capability):
+    constants = {name: value for name, value in keywords.items() if name in kernel.arg_names}
+    options = {name: value for name, value in keywords.items() if name not in constants}
+    signature = {name: POINTERS[tensor.dtype] for name, tensor in zip(kernel.arg_names, tensors, strict=False)}
+    aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(tensors))}
+    source = triton.compiler.ASTSource(kernel, signature | dict.fromkeys(constants, "constexpr"), constants, aligned)
+    compiled = triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
+        Path(cubin.name).write_bytes(compiled.asm["cubin"])
+        usage = subprocess.check_output([CUOBJDUMP, "--dump-resource-usage", cubin.name], text=True)
+    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+    atomics = bool(re.search(r"\b(atom|red)\.", compiled.asm["ptx"]))
+    return {"registers": registers, "spilled": stack, "shared": compiled.metadata.shared, "atomics": atomics}
+
+
+rows = []
+for label, (module, name, work) in WORK.items():
+    kernel = getattr(module, name)
+    with mock.patch.object(module, name, mock.MagicMock()) as recorder, use("kernel"):
+        work()
+    for tensors, keywords in recorder.__getitem__.return_value.call_args_list:
+        rows += [
+            {"kernel": label, "sm": sm} | resources(kernel, tensors, keywords, sm) for sm in map(int, sys.argv[1:])
+        ]
+print(json.dumps(rows))

@@ -1,0 +1,163 @@
+import copy
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from bevperc import BevpercError, Engine
+from bevperc.errors import FrameError, OutputError
+from bevperc.models.sparse4d.image_encoder import ImageEncoder
+from tests.helpers import assert_identical, match
+
+
+@pytest.fixture
+def engine(v3_bundle):
+    with Engine(v3_bundle, "torch", device="cpu") as engine:
+        yield engine
+
+
+def later(frame, seconds, **changes):
+    return replace(frame, timestamp=frame.timestamp + seconds, **changes)
+
+
+def shared_ids(a, b):
+    return set(a.boxes.track_ids) & set(b.boxes.track_ids)
+
+
+@pytest.mark.parametrize("seconds", [0, 0.05, 0.1, 0.5, 2])
+def test_history_is_kept_up_to_two_seconds(engine, frames, seconds):
+    first = engine.run(replace(frames[0], timestamp=2.4))
+    second = engine.run(replace(frames[0], timestamp=2.4 + seconds))
+    assert shared_ids(first, second)
+    assert not second.warnings
+
+
+@pytest.mark.parametrize(
+    ("seconds", "scene", "call_reset", "warned"),
+    [(2.001, None, False, True), (-0.1, None, False, True), (0.5, "next", False, False), (0.5, None, True, False)],
+)
+def test_after_a_reset_boxes_are_a_fresh_streams_and_ids_are_new(engine, frames, seconds, scene, call_reset, warned):
+    earlier = [engine.run(frame) for frame in frames]
+    if call_reset:
+        engine.reset()
+    frame = later(frames[-1], seconds, scene=scene)
+    result = engine.run(frame)
+    assert_identical(result.boxes, engine.stream().run(frame).boxes, ids=False)
+    assert result.boxes.track_ids.min() > max(old.boxes.track_ids.max() for old in earlier)
+    assert bool(result.warnings) == warned
+
+
+def test_only_relative_time_and_pose_matter(engine, frames):
+    elsewhere = np.array([[0, -1, 0, 5e5], [1, 0, 0, 4e6], [0, 0, 1, 30], [0, 0, 0, 1]])
+    moved = engine.stream()
+    for frame in frames:
+        match(engine.run(frame).boxes, moved.run(later(frame, -1.7e9, pose=elsewhere @ frame.pose)).boxes)
+
+
+def test_changed_calibration_takes_effect_at_once(engine, frames):
+    before = engine.stream().run(frames[0])
+    frames[0].cameras["front"].extrinsics[2, 3] += 0.5
+    assert not np.allclose(before.boxes.scores, engine.run(frames[0]).boxes.scores, atol=1e-5)
+
+
+def test_streams_on_threads_do_not_mix(engine, frames):
+    def drive(stream):
+        return [stream.run(frame) for frame in frames][-1]
+
+    expected = drive(engine)
+    with ThreadPoolExecutor(3) as pool:
+        for result in pool.map(drive, [engine.stream() for _ in range(3)]):
+            assert_identical(expected.boxes, result.boxes)
+
+
+def test_the_caller_owns_its_inputs_and_results(engine, frames):
+    other = engine.stream()
+    other.run(frames[0])
+    first = engine.run(frames[0])
+    kept = copy.deepcopy(first)
+    frames[0].pose[:] = np.nan
+    assert_identical(engine.run(frames[1]).boxes, other.run(frames[1]).boxes)
+    assert_identical(first.boxes, kept.boxes)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        torch.from_numpy,
+        lambda image: image[..., ::-1].copy()[..., ::-1],
+        lambda image: np.broadcast_to(image, image.shape),
+    ],
+    ids=["tensor", "flipped from BGR", "read-only"],
+)
+@pytest.mark.filterwarnings("error")
+def test_image_layouts(engine, frames, convert):
+    expected = engine.stream().run(frames[0])
+    for camera in frames[0].cameras.values():
+        camera.image, camera.intrinsics = convert(camera.image), camera.intrinsics.tolist()
+    assert_identical(expected.boxes, engine.run(frames[0]).boxes)
+
+
+def with_camera(frame, **changes):
+    return replace(frame, cameras=frame.cameras | {"left": replace(frame.cameras["left"], **changes)})
+
+
+BAD_FRAMES = {
+    r"timestamp is nan": lambda f: replace(f, timestamp=float("nan")),
+    r"timestamp is 1532402927647951": lambda f: replace(f, timestamp=1532402927647951),
+    r"pose has shape \[3, 4\]": lambda f: replace(f, pose=f.pose[:3]),
+    r"pose holds NaN": lambda f: replace(f, pose=f.pose * np.nan),
+    r"pose is .* last column": lambda f: replace(f, pose=f.pose.T),
+    r"cameras has \['front'\]": lambda f: replace(f, cameras={"front": f.cameras["front"]}),
+    r"cameras has .*'roof'": lambda f: replace(f, cameras=f.cameras | {"roof": f.cameras["front"]}),
+    r"cameras\['left'\] is NoneType": lambda f: replace(f, cameras=f.cameras | {"left": None}),
+    r"'left'\].image is float64": lambda f: with_camera(f, image=np.zeros((180, 320, 3))),
+    r"uint8\[90, 320, 3\]; expected RGB uint8\[180": lambda f: with_camera(f, image=np.zeros((90, 320, 3), np.uint8)),
+    r"intrinsics is": lambda f: with_camera(f, intrinsics=f.cameras["left"].intrinsics.T),
+    r"extrinsics is .* rotation": lambda f: with_camera(f, extrinsics=np.diag([1, 1, -1, 1])),
+    r"extrinsics is 'left.yaml'": lambda f: with_camera(f, extrinsics="left.yaml"),
+}
+
+
+def test_a_bad_frame_is_named_and_leaves_the_history_alone(engine, frames):
+    untouched = engine.stream()
+    untouched.run(frames[0])
+    engine.run(frames[0])
+    for message, spoil in BAD_FRAMES.items():
+        with pytest.raises(FrameError, match=message):
+            engine.run(spoil(frames[1]))
+    assert_identical(engine.run(frames[1]).boxes, untouched.run(frames[1]).boxes)
+
+
+def test_non_finite_output_names_its_stage_and_commits_nothing(engine, frames, monkeypatch):
+    untouched = engine.stream()
+    untouched.run(frames[0])
+    engine.run(frames[0])
+    with monkeypatch.context() as patch, pytest.raises(OutputError, match="image_encoder"):
+        forward = ImageEncoder.forward
+        patch.setattr(ImageEncoder, "forward", lambda *arguments: (forward(*arguments)[0] * torch.nan,))
+        engine.run(later(frames[1], 60))  # Not even the reset that this gap calls for may stick.
+    assert_identical(engine.run(frames[1]).boxes, untouched.run(frames[1]).boxes)
+
+
+def test_timing_the_stages_leaves_the_history_alone(engine, frames):
+    untouched = engine.stream()
+    untouched.run(frames[0])
+    engine.run(frames[0])
+    assert list(engine.time_stages()) == ["prepare", "image_encoder", "decoder"]
+    assert_identical(engine.run(frames[1]).boxes, untouched.run(frames[1]).boxes)
+
+
+def test_a_closed_engine_says_so(engine, frames):
+    stream = engine.stream()
+    engine.close()
+    for runner in (engine, stream):
+        with pytest.raises(BevpercError, match="closed"):
+            runner.run(frames[0])
+
+
+def test_loading_leaves_the_callers_random_numbers_alone(v3_bundle):
+    before = torch.get_rng_state()
+    Engine(v3_bundle, "torch", device="cpu")
+    assert torch.equal(before, torch.get_rng_state())

@@ -1,0 +1,47 @@
+"""The full-size models, in the ways that the cases' own `check.py` does not cover.
+
+BEVPERC_SHARED names the folder of cases and data, and BEVPERC_BUNDLES the one where `check.py --work` left
+a folder for each case.
+"""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bevperc import Boxes, Engine
+from bevperc.datasets import NuScenes
+from tests.export.test_onnx_graph import stock_divergence
+from tests.helpers import assert_one_renaming, match
+
+pytestmark = [pytest.mark.conformance, pytest.mark.parametrize("case", ["sparse4d-v2-r50", "sparse4d-v3-r50"])]
+
+
+@pytest.fixture
+def shared():
+    return Path(os.environ["BEVPERC_SHARED"])
+
+
+@pytest.fixture
+def real_bundle(case):
+    return Path(os.environ["BEVPERC_BUNDLES"], case, "bundle")
+
+
+def test_uneven_time_steps_match_upstream(case, shared, real_bundle):
+    taps = np.load(shared / "conformance" / case / "taps.npz")
+    frames = list(NuScenes(shared / "data/nuscenes").frames(scene="scene-0103"))
+    renamed = set()
+    with Engine(real_bundle) as engine:
+        for step, (index, seconds) in enumerate(zip([0, 1, 2, 3, 3, 3], [0, 0.3, 1.25, 1.25, 3.25, 5.5], strict=True)):
+            scores, labels, ids = (taps.get(f"{step}/retimed.{name}") for name in ("scores", "labels", "ids"))
+            rows = taps[f"{step}/retimed.boxes"].reshape(300, 10)
+            expected = Boxes(rows[:, :3], rows[:, 3:6], rows[:, 6], rows[:, 7:9], scores, labels, ids)
+            actual = engine.run(replace(frames[index], timestamp=frames[0].timestamp + seconds))
+            renamed |= match(expected, actual.boxes, tolerance=1e-3)
+    assert_one_renaming(renamed)
+
+
+def test_stock_onnxruntime_runs_each_file(real_bundle, tmp_path):
+    assert stock_divergence(real_bundle, tmp_path) is None
