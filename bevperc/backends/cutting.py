@@ -7,7 +7,7 @@ import onnx
 import torch
 
 from bevperc.tensors import Runner, Tensors
-from bevperc_plugins import DOMAIN, OPERATORS
+from bevperc_plugins import OPERATORS, is_custom
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def cut(model: onnx.ModelProto) -> list[Part]:
     steps: dict[int, list[onnx.NodeProto]] = {}
     for node in graph.node:
         step = max((step_of[name] for name in node.input if name), default=0)
-        if step % 2 != (node.domain == DOMAIN):
+        if step % 2 != is_custom(node.domain):
             step += 1
         steps.setdefault(step, []).append(node)
         step_of |= dict.fromkeys(node.output, step)
@@ -78,7 +78,7 @@ def _piece(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], wanted: set[
         outputs=[values[name] for name in made if name in wanted],
         initializer=[constants[name] for name in read if name in constants],
     )
-    opsets = [opset for opset in model.opset_import if opset.domain != DOMAIN]
+    opsets = [opset for opset in model.opset_import if not is_custom(opset.domain)]
     return onnx.helper.make_model(piece, opset_imports=opsets, ir_version=model.ir_version)
 
 

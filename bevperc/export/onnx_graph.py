@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from bevperc.models.base import Stage
 from bevperc.tensors import Specs, TensorSpec
-from bevperc_plugins import DOMAIN, OPERATORS, Operator
+from bevperc_plugins import DOMAIN, OPERATORS, VERSION, Operator
 
 OPSET = 18  # Within what TensorRT 10.3 parses.
 IR_VERSION = 10
@@ -74,35 +74,36 @@ class _Reference(nn.Module):
 def _attach_bodies(model: onnx.ModelProto) -> None:
     """Give each custom node its operator's reference as a function, so that stock tools can run the file.
 
-    A body has its shapes traced in, so nodes that differ in shape or attributes get different overloads.
+    A body has its shapes traced in, so nodes that differ in shape or attributes get different domains.
+    (ONNX has overloads for this, but ONNX Runtime 1.23 ignores them.)
     """
     graph = model.graph
     weights = [onnx.helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in graph.initializer]
     specs = TensorSpec.of_onnx([*weights, *graph.input, *graph.value_info, *graph.output])
-    overloads: dict[tuple[object, ...], str] = {}
+    domains: dict[tuple[object, ...], str] = {}
     for node in (node for node in graph.node if node.domain == DOMAIN):
         operator = OPERATORS[node.op_type]
         inputs = {f"input_{index}": specs[name] for index, name in enumerate(node.input)}
         attributes = {field.name: field.i for field in node.attribute if field.name in operator.attributes}
         signature = (node.op_type, *inputs.values(), *attributes.items())
-        if signature not in overloads:
-            overloads[signature] = str(len(overloads) or "")
+        if signature not in domains:
+            domains[signature] = f"{DOMAIN}.{len(domains)}" if domains else DOMAIN
             body = _trace(_Reference(operator, attributes), inputs, ["output"])
-            model.functions.append(_as_function(body, node, overloads[signature]))
-        node.overload = overloads[signature]
+            model.functions.append(_as_function(body, node, domains[signature]))
+        node.domain = domains[signature]
+    model.opset_import.extend(onnx.helper.make_opsetid(name, VERSION) for name in domains.values() if name != DOMAIN)
 
 
-def _as_function(body: onnx.ModelProto, caller: onnx.NodeProto, overload: str) -> onnx.FunctionProto:
+def _as_function(body: onnx.ModelProto, caller: onnx.NodeProto, domain: str) -> onnx.FunctionProto:
     constants = [
         onnx.helper.make_node("Constant", [], [tensor.name], value=tensor) for tensor in body.graph.initializer
     ]
     return onnx.helper.make_function(
-        DOMAIN,
+        domain,
         caller.op_type,
         inputs=[value.name for value in body.graph.input],
         outputs=[value.name for value in body.graph.output],
         nodes=[*constants, *body.graph.node],
         opset_imports=list(body.opset_import),
         attributes=[field.name for field in caller.attribute],
-        overload=overload,
     )

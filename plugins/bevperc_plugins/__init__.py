@@ -2,9 +2,19 @@
 
 from bevperc_plugins.deformable_aggregation import deformable_aggregate
 from bevperc_plugins.dispatch import Implementation, use
-from bevperc_plugins.operator import DOMAIN, Operator
+from bevperc_plugins.operator import DOMAIN, VERSION, Operator, is_custom
 from bevperc_plugins.resize import Resize
 
 OPERATORS = {operator.name: operator for operator in (deformable_aggregate,)}
 
-__all__ = ["DOMAIN", "OPERATORS", "Implementation", "Operator", "Resize", "deformable_aggregate", "use"]
+__all__ = [
+    "DOMAIN",
+    "OPERATORS",
+    "VERSION",
+    "Implementation",
+    "Operator",
+    "Resize",
+    "deformable_aggregate",
+    "is_custom",
+    "use",
+]

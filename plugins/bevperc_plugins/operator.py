@@ -13,6 +13,11 @@ DOMAIN = "bevperc"  # The ONNX domain, and the TensorRT plugin namespace.
 VERSION = 1
 
 
+def is_custom(domain: str) -> bool:
+    """Whether an ONNX domain is ours: `bevperc`, or `bevperc.1` and so on for nodes of other shapes."""
+    return domain.partition(".")[0] == DOMAIN
+
+
 @dataclass(frozen=True)
 class Operator:
     """Takes tensors and integer attributes; returns one tensor of its first input's dtype."""

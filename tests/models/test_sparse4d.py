@@ -78,7 +78,7 @@ def test_a_point_lands_where_its_pixel_does(source, size):
     image = np.zeros((*source, 3), np.uint8)
     image[row - 2 : row + 2, column - 2 : column + 2] = 255
     extrinsics = np.eye(4)
-    extrinsics[:3] = QUARTER_TURN
+    extrinsics[:3] = QUARTER_TURN.numpy()
     camera = Camera(image, np.diag([50, 50, 1]), extrinsics)
     u, v, depth = stage.projection(camera) @ extrinsics @ [column / 10, row / 10, 5, 1]
     brightness = stage(torch.from_numpy(stage.source_rows(camera))[None])[0][0, :, :, 0].numpy()

@@ -52,7 +52,7 @@ def aggregation_kernel(
     # The softmax spans every camera, seen or not: a running maximum and sum, reduced over points last.
     peak = tl.full((POINT_BLOCK, GROUP_BLOCK, 1), -1e30, tl.float32)
     mass = tl.zeros((POINT_BLOCK, GROUP_BLOCK, 1), tl.float32)
-    for level in tl.static_range(LEVELS):
+    for level in range(LEVELS):
         own = tl.load(own_logits + level * level_stride, is_logit, 0.0).to(tl.float32)
         for camera in tl.static_range(CAMERAS):
             shared = tl.load(all_camera_logits + (camera * LEVELS + level) * level_stride, is_logit, 0.0)
