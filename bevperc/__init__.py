@@ -7,13 +7,22 @@ from bevperc.errors import BevpercError
 
 if TYPE_CHECKING:
     from bevperc.frame import Camera, Frame
-    from bevperc.result import Boxes, Result
+    from bevperc.result import Boxes, Map, Result
     from bevperc.runtime.engine import Engine
+    from bevperc.sweeps import SweepBuffer
 
-__all__ = ["BevpercError", "Boxes", "Camera", "Engine", "Frame", "Result"]
+__all__ = ["BevpercError", "Boxes", "Camera", "Engine", "Frame", "Map", "Result", "SweepBuffer"]
 
 # Imported on first use, so that `bevperc --help` does not wait for PyTorch.
-_HOMES = {"Boxes": "result", "Camera": "frame", "Engine": "runtime.engine", "Frame": "frame", "Result": "result"}
+_HOMES = {
+    "Boxes": "result",
+    "Camera": "frame",
+    "Engine": "runtime.engine",
+    "Frame": "frame",
+    "Map": "result",
+    "Result": "result",
+    "SweepBuffer": "sweeps",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,10 +5,10 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import safetensors.torch
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from torch import Tensor
 
 from bevperc.config import Config, Strict, describe
@@ -23,6 +23,7 @@ WEIGHTS = "weights.safetensors"
 
 class StageEntry(Strict):
     name: str
+    per_camera: bool  # If so, its graph also runs with any other length of first axis.
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
 
@@ -33,7 +34,7 @@ class StageEntry(Strict):
 
 class Manifest(Strict):
     format_version: int = FORMAT_VERSION
-    config: Config
+    config: Annotated[Config, Field(discriminator="model")]
     precision: Literal["fp32"]
     random_weights: bool
     stages: tuple[StageEntry, ...]

@@ -6,6 +6,9 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+POINT_COLUMNS = 5
+LONGEST_GAP = 2.0  # Seconds. After a longer one, earlier frames and scans no longer count.
+
 Array = Any  # A NumPy array, a tensor, or a GPU array with DLPack or `__cuda_array_interface__`.
 
 
@@ -33,6 +36,6 @@ class Frame:
     """4x4, from the reference axes to any fixed world axes."""
     cameras: Mapping[str, Camera] = field(default_factory=dict)
     points: Array | None = None
-    """`[n, 5]`: x, y, z, intensity and time lag. Camera-only models ignore it."""
+    """`[n, 5]`: x, y, z, intensity (0 to 255) and age in seconds; see `SweepBuffer`. Camera-only models ignore it."""
     scene: str | None = None
     """The stream forgets its history whenever this changes."""

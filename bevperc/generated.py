@@ -5,31 +5,48 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from bevperc.config import Config
+from bevperc.config import BevFusionConfig, Config
 from bevperc.frame import Camera, Frame
 
 FIELD_OF_VIEW = np.radians(70)
 SPEED = 8.0  # Metres a second.
 TURN_RATE = 0.1  # Radians a second.
+MOST_POINTS = 30_000
 START = 1.7e9  # Seconds. Real stamps are this large, and float32 cannot subtract them.
 LOOKING_ALONG_Y = np.array([[1.0, 0, 0, 0], [0, 0, 1, 1], [0, -1, 0, -0.3], [0, 0, 0, 1]])
 
 
 def generated_frames(config: Config, count: int, seed: int = 0) -> Iterator[Frame]:
-    """A drive along a curve at uneven time steps, with a ring of cameras that see random colour."""
+    """A drive along a curve at uneven time steps, with a ring of cameras that see random colour, and a cloud."""
     random = np.random.default_rng(seed)
+    timestamp, pose = START, _transform(yaw=0.7, x=400.0, y=1100.0)
+    for _ in range(count):
+        points = _cloud(random, config) if isinstance(config, BevFusionConfig) and config.point_range else None
+        yield Frame(timestamp, pose, _cameras(random, config), points)
+        step = random.uniform(0.05, 0.5)
+        timestamp, pose = timestamp + step, pose @ _transform(yaw=TURN_RATE * step, y=SPEED * step)
+
+
+def _cameras(random: np.random.Generator, config: Config) -> dict[str, Camera]:
+    if not config.images:
+        return {}
     height, width = config.images.source_size
     focal = width / 2 / np.tan(FIELD_OF_VIEW / 2)
     intrinsics = np.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
     headings = np.linspace(0, 2 * np.pi, len(config.cameras), endpoint=False)
-    timestamp, pose = START, _transform(yaw=0.7, x=400.0, y=1100.0)
-    for _ in range(count):
-        # The mounts wobble, as they seem to on a rig whose cameras fire at different times.
-        mounts = [_transform(yaw + random.normal(0, 0.005)) @ LOOKING_ALONG_Y for yaw in headings]
-        cameras = [Camera(_picture(random, height, width), intrinsics, mount) for mount in mounts]
-        yield Frame(timestamp, pose, dict(zip(config.cameras, cameras, strict=True)))
-        step = random.uniform(0.05, 0.5)
-        timestamp, pose = timestamp + step, pose @ _transform(yaw=TURN_RATE * step, y=SPEED * step)
+    # The mounts wobble, as they seem to on a rig whose cameras fire at different times.
+    mounts = [_transform(yaw + random.normal(0, 0.005)) @ LOOKING_ALONG_Y for yaw in headings]
+    cameras = [Camera(_picture(random, height, width), intrinsics, mount) for mount in mounts]
+    return dict(zip(config.cameras, cameras, strict=True))
+
+
+def _cloud(random: np.random.Generator, config: BevFusionConfig) -> np.ndarray:
+    """Clumps all over the range. An empty stretch would give a head equal scores, and so no one right top-k."""
+    count = min(MOST_POINTS, config.max_points, config.lidar.max_voxels // 4 if config.lidar else MOST_POINTS)
+    lowest, highest = np.array(config.range.spans).T
+    clumps = random.uniform(lowest, highest, (count // 20 + 1, 3))
+    xyz = random.normal(random.choice(clumps, count), 0.15)
+    return np.column_stack([xyz, random.uniform(0, 100, count), random.integers(0, 10, count) / 20]).astype(np.float32)
 
 
 def _transform(yaw: float, x: float = 0.0, y: float = 0.0) -> np.ndarray:

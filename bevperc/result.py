@@ -1,6 +1,6 @@
 """What the engine hands back. The arrays are the caller's to keep."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,11 +28,27 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.scores)
 
+    def __getitem__(self, rows: np.ndarray | slice) -> "Boxes":
+        """Some of the boxes, as in `boxes[boxes.scores > 0.3]`."""
+        return replace(self, **{name: column[rows] for name, column in vars(self).items() if column is not None})
+
+
+@dataclass(frozen=True)
+class Map:
+    """A grid in the frame's reference axes. Cell (i, j) is centred at `corner + (i + 0.5, j + 0.5) * cell`."""
+
+    probabilities: np.ndarray
+    """`[class, x, y]`. Classes can overlap, so they do not sum to one."""
+    classes: tuple[str, ...]
+    corner: tuple[float, float]
+    cell: float
+
 
 @dataclass(frozen=True)
 class Result:
-    boxes: Boxes
-    map: None = None
-    """Map probabilities; no supported model has a map head."""
+    """`boxes` or `map` is None if the model has no such head."""
+
+    boxes: Boxes | None
+    map: Map | None = None
     warnings: tuple[str, ...] = ()
-    """What was dropped, masked or reset in this frame."""
+    """What was dropped, capped or reset in this frame."""

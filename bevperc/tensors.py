@@ -47,3 +47,11 @@ class TensorSpec:
 
 
 Specs = Mapping[str, TensorSpec]
+
+
+def with_batch(model: onnx.ModelProto, length: int) -> onnx.ModelProto:
+    """Redeclare, in place, the first axis of a graph that was traced for any length of it."""
+    del model.graph.value_info[:]
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_value = length
+    return model

@@ -40,6 +40,8 @@ def cut(model: onnx.ModelProto) -> list[Part]:
     A dense node joins the earliest piece that can hold it. Constants are copied to each piece that reads them.
     """
     graph = model.graph
+    if not any(is_custom(node.domain) for node in graph.node):
+        return [model]
     constants = {tensor.name: tensor for tensor in graph.initializer}
     # Even steps are dense pieces, and odd steps the operators between them.
     step_of = dict.fromkeys([*constants, *(value.name for value in graph.input)], 0)
@@ -82,15 +84,23 @@ def _piece(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], wanted: set[
     return onnx.helper.make_model(piece, opset_imports=opsets, ir_version=model.ir_version)
 
 
+def _reads(part: Part) -> list[str]:
+    return list(part.node.input) if isinstance(part, OperatorCall) else [value.name for value in part.graph.input]
+
+
 def chain(
     parts: Sequence[Part], outputs: Sequence[str], load_piece: Callable[[onnx.ModelProto], Runner], device: torch.device
 ) -> Runner:
     runners = [part.runner(device) if isinstance(part, OperatorCall) else load_piece(part) for part in parts]
+    last_reader = {name: index for index, part in enumerate(parts) for name in _reads(part) if name not in outputs}
+    spent = [[name for name, last in last_reader.items() if last == index] for index in range(len(parts))]
 
     def run(tensors: Tensors) -> Tensors:
         known = dict(tensors)
-        for runner in runners:
+        for runner, names in zip(runners, spent, strict=True):
             known.update(runner(known))
+            for name in names:  # So that a long run of operators reuses its memory.
+                known.pop(name, None)
         return {name: known[name] for name in outputs}
 
     return run

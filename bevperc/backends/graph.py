@@ -14,12 +14,10 @@ from bevperc.tensors import Runner, TensorSpec
 
 class GraphBackend(Backend):
     def load(self, bundle: Bundle) -> dict[str, Runner]:
-        return {
-            stage.name: chain(
-                self.parts(read_graph(bundle, stage)), list(stage.outputs), partial(self.load_piece, stage), self.device
-            )
-            for stage in bundle.manifest.stages
-        }
+        return {stage.name: self.load_stage(stage, read_graph(bundle, stage)) for stage in bundle.manifest.stages}
+
+    def load_stage(self, stage: StageEntry, graph: onnx.ModelProto) -> Runner:
+        return chain(self.parts(graph), list(stage.outputs), partial(self.load_piece, stage), self.device)
 
     def parts(self, graph: onnx.ModelProto) -> list[Part]:
         return cut(graph)

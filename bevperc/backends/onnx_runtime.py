@@ -8,9 +8,10 @@ import onnxruntime
 import torch
 
 from bevperc.backends.graph import GraphBackend
+from bevperc.backends.per_camera import camera_by_camera
 from bevperc.bundle import StageEntry
 from bevperc.errors import BackendError
-from bevperc.tensors import Runner, Tensors, TensorSpec
+from bevperc.tensors import Runner, Tensors, TensorSpec, with_batch
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
 
@@ -18,6 +19,11 @@ CUDA_PROVIDER = "CUDAExecutionProvider"
 class OnnxRuntime(GraphBackend):
     name = "onnxruntime"
     capturable = False  # Each run waits for its stream.
+
+    def load_stage(self, stage: StageEntry, graph: onnx.ModelProto) -> Runner:
+        if stage.per_camera and self.device.type == "cpu":
+            return camera_by_camera(self.load_piece(stage, with_batch(graph, 1)), stage.inputs)
+        return super().load_stage(stage, graph)
 
     def load_piece(self, stage: StageEntry, piece: onnx.ModelProto) -> Runner:
         session = self._session(stage, piece)

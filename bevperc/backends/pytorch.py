@@ -3,6 +3,7 @@
 import torch
 
 from bevperc.backends.base import Backend
+from bevperc.backends.per_camera import camera_by_camera
 from bevperc.backends.precision import exact_arithmetic
 from bevperc.bundle import Bundle
 from bevperc.errors import BackendError
@@ -40,4 +41,4 @@ def module_runner(stage: Stage, device: torch.device) -> Runner:
         except RuntimeError as error:  # Out of memory, say, or no C compiler for Triton.
             raise BackendError(f"PyTorch could not run {type(stage).__name__}: {error}") from error
 
-    return run
+    return camera_by_camera(run, stage.inputs) if stage.per_camera and device.type == "cpu" else run

@@ -29,7 +29,7 @@ def demo(
             start = time.perf_counter()
             boxes = engine.run(frame).boxes
             milliseconds = 1e3 * (time.perf_counter() - start)
-            assert boxes.track_ids is not None
+            assert boxes is not None and boxes.track_ids is not None
             ids = set(boxes.track_ids.tolist())
             print(f"Frame {index}: {len(boxes)} boxes, {len(ids & seen)} of them tracked, {milliseconds:.1f} ms")
             seen |= ids

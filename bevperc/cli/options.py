@@ -53,7 +53,7 @@ class Source(NamedTuple):
         if not (self.root or self.version or self.split or self.scene):
             return generated_frames(config, count)
         dataset, samples = self.open()
-        return dataset.load(samples[:count], config.cameras)
+        return dataset.load(samples[:count], config.cameras, points=bool(config.point_range))
 
 
 def open_bundle(folder: Path) -> "Bundle":
@@ -61,5 +61,5 @@ def open_bundle(folder: Path) -> "Bundle":
 
     bundle = Bundle(folder)
     if bundle.manifest.random_weights:
-        logger.warning("This bundle's weights are random and untrained. Its boxes mean nothing.")
+        logger.warning("This bundle's weights are random and untrained. Its results mean nothing.")
     return bundle

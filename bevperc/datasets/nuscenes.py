@@ -1,8 +1,9 @@
 """nuScenes keyframes as frames, through the devkit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +12,11 @@ from PIL import Image
 
 from bevperc.errors import DatasetError
 from bevperc.frame import Camera, Frame
+from bevperc.sweeps import SweepBuffer
 
 CAMERAS = ("CAM_FRONT", "CAM_FRONT_RIGHT", "CAM_FRONT_LEFT", "CAM_BACK", "CAM_BACK_LEFT", "CAM_BACK_RIGHT")
 REFERENCE_SENSOR = "LIDAR_TOP"
+SWEEPS = 9
 # Each version's splits, the default first.
 SPLITS = {"v1.0-trainval": ("val", "train"), "v1.0-mini": ("mini_val", "mini_train"), "v1.0-test": ("test",)}
 
@@ -73,9 +76,15 @@ class NuScenes:
             raise DatasetError(f"The devkit cannot read {self.root / self.version}: {error!r}") from error
 
     def frames(
-        self, split: str | None = None, *, scene: str | None = None, cameras: Sequence[str] = CAMERAS
+        self,
+        split: str | None = None,
+        *,
+        scene: str | None = None,
+        cameras: Sequence[str] = CAMERAS,
+        points: bool = True,
     ) -> Iterator[Frame]:
-        return self.load(self.samples(split, scene=scene), cameras)
+        """`points=False` reads no LiDAR files, which a camera-only model does not need."""
+        return self.load(self.samples(split, scene=scene), cameras, points=points)
 
     def samples(self, split: str | None = None, *, scene: str | None = None) -> list[Sample]:
         """Scene by scene, in time order. With neither `split` nor `scene`, the version's validation split."""
@@ -94,18 +103,25 @@ class NuScenes:
             raise DatasetError(f"{self.root / self.version} has no samples of {asked}. Check --scene and --split.")
         return [sample for samples in scenes.values() for sample in samples]
 
-    def load(self, samples: Sequence[Sample], cameras: Sequence[str] = CAMERAS) -> Iterator[Frame]:
-        """The samples' frames. Each is decoded in the background while the one before it is in use."""
-        with ThreadPoolExecutor(max(len(cameras), 1)) as pool:
+    def load(self, samples: Sequence[Sample], cameras: Sequence[str], *, points: bool) -> Iterator[Frame]:
+        """The samples' frames. Each is read in the background while the one before it is in use."""
+        with ThreadPoolExecutor(len(cameras) + 1) as pool:
 
-            def start(batch: Sequence[Sample]) -> dict[str, Any]:
-                return {name: pool.submit(self._camera, sample, name) for sample in batch for name in cameras}
+            def start(sample: Sample) -> Callable[[], Frame]:
+                images = {name: pool.submit(self._camera, sample, name) for name in cameras}
+                cloud = pool.submit(self._cloud, sample) if points else None
+                return lambda: Frame(
+                    sample.timestamp,
+                    sample.pose,
+                    {name: image.result() for name, image in images.items()},
+                    cloud.result() if cloud else None,
+                    sample.scene,
+                )
 
-            pending = start(samples[:1])
-            for index, sample in enumerate(samples):
-                decoded = {name: future.result() for name, future in pending.items()}
-                pending = start(samples[index + 1 : index + 2])
-                yield Frame(sample.timestamp, sample.pose, decoded, scene=sample.scene)
+            # `pairwise` looks one ahead, which starts the next sample before this one is handed over.
+            for finish, _ in pairwise(chain(map(start, samples), [None])):
+                assert finish
+                yield finish()
 
     def _scenes_in(self, split: str) -> set[str]:
         from nuscenes.utils.splits import create_splits_scenes
@@ -118,27 +134,48 @@ class NuScenes:
         return set(splits[split])
 
     def _sample(self, record: dict[str, Any], scene: str) -> Sample:
-        _, mount, ego = self._sensor(record["token"], REFERENCE_SENSOR)
+        mount, ego = self._mount_and_ego(self._recording(record["token"], REFERENCE_SENSOR))
         return Sample(record["token"], scene, record["timestamp"] / 1e6, Placement.of(mount), Placement.of(ego))
 
-    def _sensor(self, token: str, channel: str) -> tuple[Path, dict[str, Any], dict[str, Any]]:
-        """A sample's file from one sensor, that sensor's mount, and the vehicle's pose when it fired."""
+    def _recording(self, token: str, channel: str) -> dict[str, Any]:
         channels = self._tables.get("sample", token)["data"]
         if channel not in channels:
             raise DatasetError(
                 f"The sample {token} has no {channel}, only {', '.join(channels)}. "
                 "Export the bundle with the dataset's names in --cameras."
             )
-        data = self._tables.get("sample_data", channels[channel])
-        mount = self._tables.get("calibrated_sensor", data["calibrated_sensor_token"])
-        return self.root / data["filename"], mount, self._tables.get("ego_pose", data["ego_pose_token"])
+        return self._tables.get("sample_data", channels[channel])
+
+    def _mount_and_ego(self, recording: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The sensor's mount, and the vehicle's pose at the moment when that sensor fired."""
+        mount = self._tables.get("calibrated_sensor", recording["calibrated_sensor_token"])
+        return mount, self._tables.get("ego_pose", recording["ego_pose_token"])
+
+    def _to_world(self, recording: dict[str, Any]) -> np.ndarray:
+        mount, ego = self._mount_and_ego(recording)
+        return Placement.of(ego).matrix() @ Placement.of(mount).matrix()
 
     def _camera(self, sample: Sample, name: str) -> Camera:
-        file, mount, ego = self._sensor(sample.token, name)
-        camera_to_world = Placement.of(ego).matrix() @ Placement.of(mount).matrix()
+        recording = self._recording(sample.token, name)
         try:
-            with Image.open(file) as image:
+            with Image.open(file := self.root / recording["filename"]) as image:
                 pixels = np.array(image.convert("RGB"))
         except OSError as error:
             raise DatasetError(f"Cannot read the image {file}: {error}") from error
-        return Camera(pixels, np.array(mount["camera_intrinsic"]), np.linalg.inv(sample.pose) @ camera_to_world)
+        intrinsics = np.array(self._mount_and_ego(recording)[0]["camera_intrinsic"])
+        return Camera(pixels, intrinsics, np.linalg.inv(sample.pose) @ self._to_world(recording))
+
+    def _cloud(self, sample: Sample) -> np.ndarray:
+        recordings = [self._recording(sample.token, REFERENCE_SENSOR)]
+        while len(recordings) <= SWEEPS and recordings[-1]["prev"]:
+            recordings.append(self._tables.get("sample_data", recordings[-1]["prev"]))
+        buffer = SweepBuffer(SWEEPS)
+        for recording in reversed(recordings):
+            try:
+                scan = np.frombuffer((file := self.root / recording["filename"]).read_bytes(), np.float32).reshape(
+                    -1, 5
+                )
+            except (OSError, ValueError) as error:
+                raise DatasetError(f"Cannot read the scan {file}: {error}") from error
+            buffer.add(scan, recording["timestamp"] / 1e6, self._to_world(recording))
+        return buffer.points()

@@ -1,4 +1,4 @@
-"""Results as nuScenes submissions: `detection.json`, and `tracking.json` if the model tracks."""
+"""Results as files: the nuScenes submissions `detection.json` and `tracking.json`, and `maps/<token>.npz`."""
 
 import json
 import logging
@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bevperc.config import Config
 from bevperc.datasets.nuscenes import Sample
 from bevperc.errors import DatasetError
 from bevperc.files import replacing
-from bevperc.result import Boxes
+from bevperc.result import Boxes, Result
 
 logger = logging.getLogger(__name__)
 
@@ -40,22 +41,29 @@ CLASSES = {
 }
 MOVING_SPEED = 0.2  # Metres a second.
 TASKS = ("detection", "tracking")
-META = {"use_camera": True, "use_lidar": False, "use_radar": False, "use_map": False, "use_external": False}
+UNUSED_INPUTS = {"use_radar": False, "use_map": False, "use_external": False}
 
 
 @contextmanager
-def writing_submissions(folder: Path, classes: Sequence[str]) -> Iterator[Callable[[Sample, Boxes], None]]:
-    """Yields a function that adds one sample. The files take their names only if the block succeeds."""
+def writing_results(folder: Path, config: Config) -> Iterator[Callable[[Sample, Result], None]]:
+    """Yields a function that adds one sample. The submissions take their names only if the block succeeds."""
+    classes = config.classes
+    meta = {"use_camera": bool(config.cameras), "use_lidar": bool(config.point_range)} | UNUSED_INPUTS
     if unknown := [name for name in classes if name not in CLASSES]:
         raise DatasetError(f"A nuScenes submission has no class {', '.join(unknown)}. Use Engine.run instead.")
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         writers: dict[str, Callable[[str, list[Record]], None]] = {}
 
-        def add(sample: Sample, boxes: Boxes) -> None:
-            for task, records in to_records(sample, boxes, classes).items():
+        def add(sample: Sample, result: Result) -> None:
+            if result.map is not None:
+                with replacing(folder / "maps" / f"{sample.token}.npz") as scratch, scratch.open("wb") as file:
+                    np.savez(file, **vars(result.map))
+            if result.boxes is None:
+                return
+            for task, records in to_records(sample, result.boxes, classes).items():
                 if task not in writers:
-                    writers[task] = stack.enter_context(_writing_file(folder / f"{task}.json"))
+                    writers[task] = stack.enter_context(_writing_file(folder / f"{task}.json", meta))
                 writers[task](sample.token, records)
 
         yield add
@@ -65,7 +73,7 @@ def writing_submissions(folder: Path, classes: Sequence[str]) -> Iterator[Callab
 
 
 @contextmanager
-def _writing_file(path: Path) -> Iterator[Callable[[str, list[Record]], None]]:
+def _writing_file(path: Path, meta: Record) -> Iterator[Callable[[str, list[Record]], None]]:
     """Sample by sample, since a whole split's boxes would fill gigabytes of memory."""
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         separator = ""
@@ -75,7 +83,7 @@ def _writing_file(path: Path) -> Iterator[Callable[[str, list[Record]], None]]:
             file.write(f"{separator}\n{json.dumps(token)}: {json.dumps(records)}")
             separator = ","
 
-        file.write(f'{{"meta": {json.dumps(META)}, "results": {{')
+        file.write(f'{{"meta": {json.dumps(meta)}, "results": {{')
         yield add
         file.write("\n}}\n")
 

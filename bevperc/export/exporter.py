@@ -31,13 +31,17 @@ def export(
         raise ConfigError("Give either --checkpoint or --random-weights, not both.")
     source = checkpoint or model.config.checkpoint
     if not (random_weights or source):
-        raise ConfigError("This config names no checkpoint. Give one with --checkpoint.")
+        raise ConfigError(
+            "This config names no checkpoint. Give one with --checkpoint, or time it with --random-weights."
+        )
 
     with writing_bundle(Path(out)) as folder:
         if random_weights:
             tensors = weights.random_weights(model)
         else:
-            tensors = model.adapt_checkpoint(read_checkpoint(str(source)))
+            tensors = read_checkpoint(str(source))
+            model = model.for_checkpoint(tensors)
+            tensors = model.adapt_checkpoint(tensors)
         stages = _write_stages(model, tensors, folder)
         # Cloned, because safetensors refuses tensors that share memory.
         stored = {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in tensors.items()}
@@ -62,7 +66,7 @@ def _write_stages(model: Model, tensors: Tensors, folder: Path) -> tuple[StageEn
         inputs = {key: specs[key] for key in stage.inputs}
         graph = to_onnx(stage, inputs)
         outputs = TensorSpec.of_onnx(graph.graph.output)
-        entries.append(entry := StageEntry(name=name, inputs=inputs, outputs=outputs))
+        entries.append(entry := StageEntry(name=name, per_camera=stage.per_camera, inputs=inputs, outputs=outputs))
         (folder / entry.file).write_bytes(graph.SerializeToString())
         specs |= outputs
     return tuple(entries)

@@ -12,7 +12,7 @@ from onnxscript import ir
 from torch import Tensor, nn
 
 from bevperc.models.base import Stage
-from bevperc.tensors import Specs, TensorSpec
+from bevperc.tensors import Specs, TensorSpec, with_batch
 from bevperc_plugins import DOMAIN, OPERATORS, VERSION, Operator
 
 OPSET = 18  # Within what TensorRT 10.3 parses.
@@ -21,12 +21,18 @@ FOLD_LIMIT = 2**23  # Elements. Takes in every weight, so that slices and transp
 
 
 def to_onnx(stage: Stage, inputs: Specs) -> onnx.ModelProto:
+    if stage.per_camera:
+        # Traced for any number of cameras (which takes an example of two), then declared for the rig's.
+        pairs = {name: TensorSpec(spec.dtype, (2, *spec.shape[1:])) for name, spec in inputs.items()}
+        model = _trace(stage, pairs, stage.outputs, any_batch=True)
+        return with_batch(model, next(iter(inputs.values())).shape[0])
     model = _trace(stage, inputs, stage.outputs)
     _attach_bodies(model)
     return model
 
 
-def _trace(module: nn.Module, inputs: Specs, outputs: Sequence[str]) -> onnx.ModelProto:
+def _trace(module: nn.Module, inputs: Specs, outputs: Sequence[str], *, any_batch: bool = False) -> onnx.ModelProto:
+    batch = {0: torch.export.Dim.DYNAMIC}
     with _quietly():
         program = torch.onnx.export(
             module.eval(),
@@ -34,6 +40,7 @@ def _trace(module: nn.Module, inputs: Specs, outputs: Sequence[str]) -> onnx.Mod
             input_names=list(inputs),
             output_names=list(outputs),
             opset_version=OPSET,
+            dynamic_shapes=tuple(batch for _ in inputs) if any_batch else None,
             dynamo=True,
             optimize=False,
             verbose=False,

@@ -13,7 +13,10 @@ from bevperc.result import Result
 from bevperc.tensors import Specs, Tensors, TensorSpec
 
 Feed = Mapping[str, Array | list[Array]]
-"""NumPy arrays or GPU tensors, by name. A list stands for a tensor's rows, and saves stacking them."""
+"""NumPy arrays or GPU tensors, by name. A list stands for a tensor's rows, and saves stacking them.
+
+An array with fewer rows than its input fills the first ones, and leaves the rest undefined.
+"""
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,16 @@ class RowSet:
 
 
 class Stage(nn.Module):
-    """A module whose `forward` takes the tensors named by `inputs`, and returns those named by `outputs`."""
+    """A module whose `forward` takes the tensors named by `inputs`, and returns those named by `outputs`.
+
+    Any module in it may have a method `fold`, which is called once the weights are loaded, to work out
+    whatever does not depend on the frame.
+    """
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     row_sets: tuple[RowSet, ...] = ()
-
-    def fold(self) -> None:
-        """Work out, once the weights are loaded, whatever does not depend on the frame."""
+    per_camera = False  # Whether every tensor's first axis is cameras that do not affect each other.
 
     def run(self, tensors: Tensors) -> dict[str, Tensor]:
         return dict(zip(self.outputs, self(*(tensors[name] for name in self.inputs)), strict=True))
@@ -81,6 +86,10 @@ class Model(ABC):
     @abstractmethod
     def stages(self) -> dict[str, Stage]:
         """The network in running order, with random weights."""
+
+    def for_checkpoint(self, weights: Tensors) -> "Model":
+        """The model with any settings that only the checkpoint can tell."""
+        return self
 
     @abstractmethod
     def checkpoint_key(self, key: str) -> str:

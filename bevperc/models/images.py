@@ -20,11 +20,12 @@ class ResizeImages(Stage):
     def __init__(self, config: ImageConfig) -> None:
         super().__init__()
         (source_height, source_width), (height, width) = config.source_size, config.input_size
-        scale = max(height / source_height, width / source_width)
+        scale = config.scale or max(height / source_height, width / source_width)
         # Truncated, even where rounding error leaves it a pixel short: training did the same.
         resized = int(source_height * scale), int(source_width * scale)
         top, left = resized[0] - height, max(resized[1] - width, 0) // 2
         self.resize = Resize(config.source_size, resized, (top, left), config.input_size)
+        self.scale, self.top, self.left = scale, top, left
         self.source_to_input = np.array([[scale, 0, -left], [0, scale, -top], [0, 0, 1]])
 
     def source_spec(self, cameras: int) -> TensorSpec:

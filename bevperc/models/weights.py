@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 from bevperc.errors import CheckpointError
 from bevperc.models.base import Model, Stage
@@ -22,7 +22,9 @@ def load_stages(model: Model, weights: Tensors) -> dict[str, Stage]:
     for stage in stages.values():
         stage.eval().requires_grad_(False)
         _fold_batch_norms(stage)
-        stage.fold()
+        for module in list(stage.modules()):
+            if callable(fold := getattr(module, "fold", None)):
+                fold()
     return stages
 
 
@@ -64,9 +66,13 @@ def _first_few(items: Iterable[str], count: int = 3) -> str:
 
 
 def _fold_batch_norms(network: nn.Module) -> None:
-    """Our modules declare each batch norm straight after the convolution that feeds it."""
+    """Our modules declare each batch norm straight after the layer that feeds it."""
     for parent in list(network.modules()):
-        for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
-            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
-                setattr(parent, norm_name, nn.Identity())
+        for (name, layer), (norm_name, norm) in pairwise(list(parent.named_children())):
+            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, name, fuse_conv_bn_eval(layer, norm, transpose=layer.transposed))
+            elif isinstance(layer, nn.Linear) and isinstance(norm, nn.BatchNorm1d):
+                setattr(parent, name, fuse_linear_bn_eval(layer, norm))
+            else:
+                continue
+            setattr(parent, norm_name, nn.Identity())

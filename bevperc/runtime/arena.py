@@ -12,12 +12,13 @@ ALIGNMENT = 256  # Bytes. TensorRT asks this of every address.
 class Arena:
     def __init__(self, specs: Specs, device: torch.device | str, *, pinned: bool = False) -> None:
         sizes = {name: math.prod(spec.shape) * spec.torch_dtype.itemsize for name, spec in specs.items()}
-        self.spans: dict[str, slice] = {}
+        self.starts: dict[str, int] = {}
         end = 0
-        for name in sorted(sizes, key=sizes.__getitem__):  # Largest last, where a copy can stop short of it.
-            self.spans[name] = slice(end, end + sizes[name])
+        for name in sorted(sizes, key=sizes.__getitem__):  # Largest last, where a copy can stop short of its end.
+            self.starts[name] = end
             end += math.ceil(sizes[name] / ALIGNMENT) * ALIGNMENT
         self.bytes = torch.zeros(end, dtype=torch.uint8, device=device, pin_memory=pinned)
         self.tensors = {
-            name: self.bytes[self.spans[name]].view(spec.torch_dtype).view(spec.shape) for name, spec in specs.items()
+            name: self.bytes.narrow(0, self.starts[name], sizes[name]).view(spec.torch_dtype).view(spec.shape)
+            for name, spec in specs.items()
         }

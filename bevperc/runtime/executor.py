@@ -39,7 +39,9 @@ class Executor:
 
     def __init__(self, model: Model, bundle: Bundle, backend: Backend, steps: Mapping[str, Runner]) -> None:
         self._model, self._backend, self._steps = model, backend, steps
-        produced = {name: spec for stage in bundle.manifest.stages for name, spec in stage.outputs.items()}
+        produced = model.prepared_specs() | {
+            name: spec for stage in bundle.manifest.stages for name, spec in stage.outputs.items()
+        }
         results = {name: produced[name] for name in model.results} | {FINITE: TensorSpec("bool", ())}
         state = {name: entry.spec for name, entry in model.state.items()}
         with backend.active():

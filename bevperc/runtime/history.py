@@ -5,13 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bevperc.frame import Frame
+from bevperc.frame import LONGEST_GAP, Frame
 from bevperc.models.base import Model, Motion
 from bevperc.result import Result
 from bevperc.runtime.executor import Executor
 from bevperc.runtime.validation import checked
-
-LONGEST_GAP = 2.0  # Seconds.
 
 
 class _Moment(NamedTuple):

@@ -19,16 +19,15 @@ class Transfer:
         from_gpu: list[tuple[Tensor, Tensor]] = []
         end = 0
         for name, value in feed.items():
-            for index, part in enumerate(value) if isinstance(value, list) else [(..., value)]:
+            parts = enumerate(value) if isinstance(value, list) else [(slice(len(value)), value)]
+            for rows, part in parts:
                 if isinstance(part, Tensor):
-                    from_gpu.append((self.on_device.tensors[name][index], part))
+                    from_gpu.append((self.on_device.tensors[name][rows], part))
                 else:
-                    np.copyto(self._arrays[name][index], part)
-                    end = max(end, self.on_host.spans[name].stop)
+                    np.copyto(self._arrays[name][rows], part)
+                    end = max(end, self.on_host.starts[name] + self._arrays[name][: len(value)].nbytes)
         if self.on_host is not self.on_device:
             self.on_device.bytes[:end].copy_(self.on_host.bytes[:end], non_blocking=True)
-        for device in {source.device for _, source in from_gpu}:
-            torch.cuda.synchronize(device)  # Any stream may still be writing the caller's arrays.
         for target, source in from_gpu:
             target.copy_(source)
 

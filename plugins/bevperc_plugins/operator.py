@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -16,6 +17,11 @@ VERSION = 1
 def is_custom(domain: str) -> bool:
     """Whether an ONNX domain is ours: `bevperc`, or `bevperc.1` and so on for nodes of other shapes."""
     return domain.partition(".")[0] == DOMAIN
+
+
+def lazy_launch(package: str) -> Callable[..., None]:
+    """The `launch` of a package's kernel, imported on first use because the CPU paths need no Triton."""
+    return lambda *tensors, **attributes: import_module(f"{package}.kernel").launch(*tensors, **attributes)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ class ImageEncoder(Stage):
 
     inputs = ("images",)
     outputs = ("features",)
+    per_camera = True
 
     def __init__(self, config: Sparse4DConfig) -> None:
         super().__init__()

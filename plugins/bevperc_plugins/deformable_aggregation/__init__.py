@@ -11,17 +11,8 @@
 A sample's logit is its instance's plus its camera's. A group is a run of consecutive channels.
 """
 
-from torch import Tensor
-
 from bevperc_plugins.deformable_aggregation import cpu, reference
-from bevperc_plugins.operator import Operator
-
-
-def _launch(*tensors: Tensor, height: int, width: int) -> None:
-    from bevperc_plugins.deformable_aggregation.kernel import launch  # The CPU path needs no Triton.
-
-    launch(*tensors, height=height, width=width)
-
+from bevperc_plugins.operator import Operator, lazy_launch
 
 deformable_aggregate = Operator(
     name="DeformableAggregation",
@@ -29,5 +20,5 @@ deformable_aggregate = Operator(
     output_shape=lambda features, points, *_: (points[0], features[2]),
     reference=reference.aggregate,
     cpu=cpu.aggregate,
-    launch=_launch,
+    launch=lazy_launch(__name__),
 )

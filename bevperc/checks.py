@@ -1,0 +1,58 @@
+"""Checks on the numbers that a caller gives us. Each error names the field, what came and what was expected."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bevperc.errors import FrameError
+
+LATEST_TIMESTAMP = 1e11  # Seconds: the year 5138. Today's stamps in milliseconds are past it.
+RIGID_TOLERANCE = 1e-2  # Admits a rotation written with three decimals.
+
+
+def on_host(value: Any) -> np.ndarray:
+    return value.detach().cpu().numpy() if hasattr(value, "detach") else np.asarray(value)
+
+
+def seconds(field: str, value: object) -> float:
+    if not isinstance(value, Real) or not math.isfinite(value) or abs(float(value)) > LATEST_TIMESTAMP:
+        raise FrameError(f"{field} is {value!r}; expected a number of seconds.")
+    return float(value)
+
+
+def intrinsics(field: str, value: ArrayLike) -> np.ndarray:
+    matrix = _matrix(field, value, 3)
+    if min(matrix[0, 0], matrix[1, 1]) <= 0 or np.abs([matrix[1, 0], *matrix[2] - [0, 0, 1]]).max() > 1e-6:
+        raise FrameError(
+            f"{field} is {matrix.tolist()}; expected [[fx, 0, cx], [0, fy, cy], [0, 0, 1]] with positive fx and fy."
+        )
+    return matrix
+
+
+def rigid(field: str, value: ArrayLike) -> np.ndarray:
+    matrix = _matrix(field, value, 4)
+    rotation = matrix[:3, :3]
+    is_rotation = np.abs(rotation @ rotation.T - np.eye(3)).max() < RIGID_TOLERANCE and np.linalg.det(rotation) > 0
+    if not is_rotation or np.abs(matrix[3] - [0, 0, 0, 1]).max() > 1e-6:
+        raise FrameError(
+            f"{field} is {matrix.round(4).tolist()}; expected a rotation with the translation in the last column, "
+            "above the row [0, 0, 0, 1]."
+        )
+    return matrix
+
+
+def _matrix(field: str, value: ArrayLike, size: int) -> np.ndarray:
+    """A float64 copy, so that the caller may reuse its own."""
+    expected = f"expected a {size}x{size} matrix of finite numbers"
+    try:
+        matrix = on_host(value).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise FrameError(f"{field} is {value!r}; {expected}.") from error
+    if matrix.shape != (size, size):
+        raise FrameError(f"{field} has shape {list(matrix.shape)}; {expected}.")
+    if not np.isfinite(matrix).all():
+        raise FrameError(f"{field} holds NaN or infinity; {expected}.")
+    return matrix

@@ -1,0 +1,57 @@
+"""BEVFusion's last stage: fuse the branches' BEV maps, decode them, and run the heads."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from bevperc.config.bevfusion import BevFusionConfig, SecondConfig, TransFusionConfig
+from bevperc.models.base import RowSet, Stage
+from bevperc.models.bevfusion.blocks import conv_bn_relu
+from bevperc.models.bevfusion.decoders import ResNetDecoder, Second
+from bevperc.models.bevfusion.detection import CenterHead, TransFusionHead
+from bevperc.models.bevfusion.segmentation import AsppMapHead, ConvMapHead
+from bevperc.models.bevfusion.voxels import levels
+
+BOX_OUTPUTS = ("boxes", "scores", "labels")
+
+
+def head_outputs(config: BevFusionConfig) -> tuple[str, ...]:
+    return (BOX_OUTPUTS if config.detection else ()) + (("map",) if config.map else ())
+
+
+class FuserHeads(Stage):
+    def __init__(self, config: BevFusionConfig) -> None:
+        super().__init__()
+        branches = {}
+        if config.camera:
+            branches["camera_bev"] = config.camera.width
+        if config.lidar:
+            branches["lidar_bev"] = config.lidar.widths[-1] * levels(config)[-1].shape[2]
+        self.inputs, self.outputs, self.shape = tuple(branches), head_outputs(config), config.bev_shape
+        self.row_sets = (RowSet("boxes", BOX_OUTPUTS),) if config.detection else ()
+
+        width = sum(branches.values())
+        self.trunk = nn.Sequential()
+        if len(branches) > 1:
+            self.trunk.add_module("fuser", conv_bn_relu(width, config.fuser_width))
+            width = config.fuser_width
+        if settings := config.decoder:
+            decoder = Second(settings, width) if isinstance(settings, SecondConfig) else ResNetDecoder(settings, width)
+            self.trunk.add_module("decoder", decoder)
+            width = decoder.channels
+
+        self.detection: nn.Module | None = None
+        self.map: nn.Module | None = None
+        if isinstance(config.detection, TransFusionConfig):
+            self.detection = TransFusionHead(config, config.detection, width)
+        elif config.detection:
+            self.detection = CenterHead(config, config.detection, width)
+        if config.map:
+            self.map = (AsppMapHead if config.map.type == "aspp" else ConvMapHead)(config, config.map, width)
+
+    def forward(self, *branches: Tensor) -> tuple[Tensor, ...]:
+        maps = [
+            bev if bev.shape[2:] == self.shape else F.interpolate(bev, self.shape, mode="bilinear") for bev in branches
+        ]
+        bev = self.trunk(torch.cat(maps, dim=1))
+        return (self.detection(bev) if self.detection else ()) + ((self.map(bev),) if self.map else ())

@@ -1,0 +1,92 @@
+"""BEVFusion behind the runtime's contract."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from torch import Tensor
+
+from bevperc.config import BevFusionConfig
+from bevperc.frame import Array, Frame
+from bevperc.models.base import Feed, Model, Motion, Stage
+from bevperc.models.bevfusion import checkpoint
+from bevperc.models.bevfusion.boxes import finish_boxes
+from bevperc.models.bevfusion.camera import BevPool, DepthNet, ImageEncoder
+from bevperc.models.bevfusion.fuser_heads import FuserHeads, head_outputs
+from bevperc.models.bevfusion.lidar import LidarEncoder
+from bevperc.models.bevfusion.lift import camera_matrices
+from bevperc.models.bevfusion.preparation import Preparation
+from bevperc.models.bevfusion.voxels import levels
+from bevperc.result import Map, Result
+from bevperc.tensors import Tensors
+
+TALLIES = ("points_given", "points_not_finite", "sites_needed")
+
+
+class BevFusion(Model):
+    config: BevFusionConfig
+
+    def __init__(self, config: BevFusionConfig) -> None:
+        self.config = config
+        preparation = Preparation(config)
+        self.images = preparation.images
+        self.inputs, self.prepared, self.state = preparation.input_specs, preparation.output_specs, {}
+        self.results = (*head_outputs(config), *(name for name in TALLIES if name in self.prepared))
+
+    def feed(self, frame: Frame, motion: Motion | None) -> Feed:
+        feed: dict[str, Array] = {}
+        if self.images:
+            cameras = [frame.cameras[name] for name in self.config.cameras]
+            feed["source_rows"] = [self.images.source_rows(camera) for camera in cameras]
+            feed["camera_matrices"] = [camera_matrices(camera) for camera in cameras]
+        if self.config.point_range:
+            assert frame.points is not None
+            feed["points"], feed["point_count"] = frame.points[: self.config.max_points], np.array([len(frame.points)])
+        return feed
+
+    def preparation(self) -> Stage:
+        return Preparation(self.config)
+
+    def stages(self) -> dict[str, Stage]:
+        config = self.config
+        stages: dict[str, Stage] = {}
+        if config.camera:
+            stages |= {
+                "image_encoder": ImageEncoder(config),
+                "depth_net": DepthNet(config),
+                "bev_pool": BevPool(config),
+            }
+        if config.lidar:
+            stages["lidar_encoder"] = LidarEncoder(config)
+        return stages | {"fuser_heads": FuserHeads(config)}
+
+    def for_checkpoint(self, weights: Tensors) -> "BevFusion":
+        return BevFusion(self.config.model_copy(update={"lineage": checkpoint.lineage_of(weights)}))
+
+    def checkpoint_key(self, key: str) -> str:
+        return checkpoint.checkpoint_key(self.config, key)
+
+    def adapt_checkpoint(self, weights: Tensors) -> dict[str, Tensor]:
+        return checkpoint.adapt_checkpoint(self.config, weights)
+
+    def finish(self, results: Mapping[str, np.ndarray]) -> Result:
+        head = self.config.map
+        return Result(
+            boxes=finish_boxes(self.config, results) if self.config.detection else None,
+            map=Map(results["map"], head.classes, (head.x[0], head.y[0]), head.cell) if head else None,
+            warnings=tuple(self._warnings(results)),
+        )
+
+    def _warnings(self, results: Mapping[str, np.ndarray]) -> Iterator[str]:
+        config = self.config
+        if not config.point_range:
+            return
+        if (given := results["points_given"].item()) > config.max_points:
+            yield f"The last {given - config.max_points} of {given} points were dropped. Raise max_points."
+        if count := results["points_not_finite"].item():
+            yield f"{count} points with NaN or infinity were dropped."
+        if config.lidar:
+            for index, (needed, level) in enumerate(zip(results["sites_needed"].tolist(), levels(config), strict=True)):
+                what = f"sites after strided layer {index}" if index else "voxels"
+                setting = f"site_capacity[{index - 1}]" if index else "max_voxels"
+                if needed > level.capacity:
+                    yield f"{needed - level.capacity} of {needed} {what} were dropped. Raise lidar.{setting}."

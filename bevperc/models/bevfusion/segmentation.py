@@ -1,0 +1,73 @@
+"""The two map heads. Each returns independent probabilities, `[class, x, y]`."""
+
+import torch
+from torch import Tensor, nn
+
+from bevperc.config.bevfusion import BevFusionConfig, MapConfig
+from bevperc.models.bevfusion.blocks import conv_bn_relu
+
+DILATIONS = (6, 12, 18)
+ATTENTION_REDUCTION = 16
+
+
+class GridTransform(nn.Module):
+    """Samples the BEV map bilinearly at the map's cell centres, with zeros outside it.
+
+    It is one matrix product for each axis, since some TensorRT versions miscompile GridSample.
+    """
+
+    along_x: Tensor
+    along_y: Tensor
+
+    def __init__(self, config: BevFusionConfig, head: MapConfig) -> None:
+        super().__init__()
+        for axis, name in enumerate(("along_x", "along_y")):
+            (low, high), cells = config.range.spans[axis], config.bev_shape[axis]
+            metres = (head.x, head.y)[axis][0] + (torch.arange(head.shape[axis]).double() + 0.5) * head.cell
+            position = (metres - low) / (high - low) * cells - 0.5
+            shares = (1 - (position[:, None] - torch.arange(cells)).abs()).clamp(min=0)
+            self.register_buffer(name, shares.float(), persistent=False)
+
+    def forward(self, bev: Tensor) -> Tensor:
+        return self.along_x @ (bev @ self.along_y.T)
+
+
+class ConvMapHead(nn.Module):
+    def __init__(self, config: BevFusionConfig, head: MapConfig, inputs: int) -> None:
+        super().__init__()
+        self.transform = GridTransform(config, head)
+        hidden = conv_bn_relu(inputs, inputs) + conv_bn_relu(inputs, inputs)
+        self.classifier = hidden.append(nn.Conv2d(inputs, len(head.classes), 1))
+
+    def forward(self, bev: Tensor) -> Tensor:
+        return self.classifier(self.transform(bev))[0].sigmoid()
+
+
+class AsppMapHead(nn.Module):
+    """Context at several scales, attention, a decoder, and a classifier of its own for each class."""
+
+    def __init__(self, config: BevFusionConfig, head: MapConfig, inputs: int) -> None:
+        super().__init__()
+        width, last = head.widths[0], head.widths[-1]
+        dilated = (conv_bn_relu(inputs, width, dilation=dilation) for dilation in DILATIONS)
+        self.branches = nn.ModuleList([conv_bn_relu(inputs, width, 1), *dilated])
+        self.pooled = conv_bn_relu(inputs, width, 1)
+        self.project = conv_bn_relu((len(self.branches) + 1) * width, width, 1)
+        narrow = max(width // ATTENTION_REDUCTION, 1)
+        self.channel_attention = nn.Sequential(nn.Conv2d(width, narrow, 1), nn.ReLU(), nn.Conv2d(narrow, width, 1))
+        self.spatial_attention = nn.Conv2d(2, 1, 7, padding=3)
+        steps = zip((width, *head.widths), head.widths, strict=False)
+        self.decoder = nn.Sequential(*(layer for step in steps for layer in conv_bn_relu(*step)))
+        self.transform = GridTransform(config, head)
+        hidden = max(last // 2, 1)
+        self.classifiers = nn.ModuleList(
+            conv_bn_relu(last, hidden).append(nn.Conv2d(hidden, 1, 1)) for _ in head.classes
+        )
+
+    def forward(self, bev: Tensor) -> Tensor:
+        everywhere = self.pooled(bev.mean((2, 3), keepdim=True)).expand(-1, -1, *bev.shape[2:])
+        x = self.project(torch.cat([*(branch(bev) for branch in self.branches), everywhere], dim=1))
+        x = x * self.channel_attention(x.mean((2, 3), keepdim=True)).sigmoid()
+        x = x * self.spatial_attention(torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], dim=1)).sigmoid()
+        x = self.transform(self.decoder(x))
+        return torch.cat([classifier(x) for classifier in self.classifiers], dim=1)[0].sigmoid()

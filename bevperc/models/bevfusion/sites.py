@@ -1,0 +1,90 @@
+"""The active sites of a sparse grid, and the tables that tell a sparse convolution where to read.
+
+A site is an int32 key, ordered by x, then y, then z. Keys count a border of one all round, so a neighbour
+off the grid is simply a key that no site has. Nothing here depends on the data for its shape on a GPU.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from bevperc_plugins.capacity import working_rows
+
+Triple = tuple[int, int, int]
+NO_SITE = 2**31 - 1  # Sorts last.
+
+
+class Window(NamedTuple):
+    """A convolution's geometry. The kernel is at most 3, with padding at most 1."""
+
+    kernel: Triple = (3, 3, 3)
+    stride: Triple = (1, 1, 1)
+    padding: Triple = (1, 1, 1)
+
+    def output_shape(self, shape: Triple) -> Triple:
+        x, y, z = ((n + 2 * p - k) // s + 1 for n, k, s, p in zip(shape, *self, strict=True))
+        return x, y, z
+
+
+def encode(shape: Triple, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+    return ((x + 1) * (shape[1] + 2) + y + 1) * (shape[2] + 2) + z + 1
+
+
+def run_starts(keys: Tensor) -> Tensor:
+    """In sorted `keys`, where each distinct site first appears."""
+    return (keys != F.pad(keys[:-1], (1, 0), value=-1)) & (keys != NO_SITE)
+
+
+def compact(chosen: Tensor, capacity: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The positions of the first `capacity` true values, which of those slots are real, and how many are true."""
+    rank = chosen.cumsum(0, dtype=torch.int32)
+    total = rank[-1:]
+    slots = torch.arange(working_rows(total, capacity), dtype=torch.int32, device=chosen.device)
+    return torch.searchsorted(rank, slots, right=True).clamp(max=len(chosen) - 1), slots < total, total
+
+
+class Sites(NamedTuple):
+    shape: Triple
+    keys: Tensor  # Ascending, and then NO_SITE. Key `i` is row `i + 1` of the features; row 0 is for no site.
+    count: Tensor
+
+    def coordinates(self) -> tuple[Tensor, Tensor, Tensor]:
+        column, z = self.keys // (self.shape[2] + 2), self.keys % (self.shape[2] + 2)
+        return column // (self.shape[1] + 2) - 1, column % (self.shape[1] + 2) - 1, z - 1
+
+    def rows_of(self, keys: Tensor) -> Tensor:
+        found = torch.searchsorted(self.keys, keys, out_int32=True).clamp_(max=len(self.keys) - 1)
+        present = self.keys.index_select(0, found.flatten()).view_as(keys) == keys
+        return found.add_(1).mul_(present)
+
+    def neighbours(self, outputs: "Sites", window: Window) -> Tensor:
+        """`[output rows, taps]`: our row under each tap of the window."""
+        corner = (o * s - p for o, s, p in zip(outputs.coordinates(), window.stride, window.padding, strict=True))
+        first_tap = encode(self.shape, *corner).where(outputs.keys != NO_SITE, -NO_SITE)
+        x, y, z = (torch.arange(k, dtype=torch.int32, device=self.keys.device) - 1 for k in window.kernel)
+        offsets = encode(self.shape, x[:, None, None], y[:, None], z).reshape(-1, 1)
+        # Tap by tap, the searches come in ascending order, which is far kinder to a cache.
+        return F.pad(self.rows_of(first_tap + offsets).T, (0, 0, 1, 0)).contiguous()
+
+    def downsampled(self, window: Window, capacity: int) -> tuple["Sites", Tensor]:
+        """Every site whose window holds one of ours, up to `capacity`; and how many there are in all."""
+        shape = window.output_shape(self.shape)
+        reach = []  # On each axis, the first and last window that a site lies in. There are at most two.
+        for position, size, k, s, p in zip(self.coordinates(), shape, *window, strict=True):
+            first, last = ((position + p - k + s) // s).clamp(min=0), ((position + p) // s).clamp(max=size - 1)
+            reach.append([(end, first <= last) for end in ((first, last) if k > s else (last,))])
+        candidates = [
+            encode(shape, x, y, z).where(in_x & in_y & in_z & (self.keys != NO_SITE), NO_SITE)
+            for (x, in_x), (y, in_y), (z, in_z) in itertools.product(*reach)
+        ]
+        keys = torch.cat(candidates).sort().values
+        positions, real, total = compact(run_starts(keys), capacity)
+        return Sites(shape, keys[positions].where(real, NO_SITE), total.clamp(max=capacity)), total
+
+    def dense_rows(self) -> Tensor:
+        """`[x, y, z]`: the row at each place of the grid."""
+        x, y, z = (torch.arange(n, dtype=torch.int32, device=self.keys.device) for n in self.shape)
+        return self.rows_of(encode(self.shape, x[:, None, None], y[:, None], z))

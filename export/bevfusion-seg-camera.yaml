@@ -1,0 +1,13 @@
+# MIT's BEVFusion: cameras to a map.
+model: bevfusion
+checkpoint: https://www.dropbox.com/scl/fi/cwpcu80n0shmwraegi6z4/camera-only-seg.pth?rlkey=l60kdaz19fq3gwocsjk09e60z&dl=1
+range: {x: [-51.2, 51.2], y: [-51.2, 51.2], z: [-5, 3]}
+cameras: [CAM_FRONT, CAM_FRONT_RIGHT, CAM_FRONT_LEFT, CAM_BACK, CAM_BACK_LEFT, CAM_BACK_RIGHT]
+images: {source_size: [900, 1600], input_size: [256, 704], scale: 0.48}
+camera: {lift: lss, cell: 0.4}
+decoder: {type: resnet, widths: [160, 320, 640]}
+map:
+  classes: [drivable_area, ped_crossing, walkway, stop_line, carpark_area, divider]
+  x: [-50, 50]
+  y: [-50, 50]
+  cell: 0.5
