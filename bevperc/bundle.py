@@ -105,12 +105,12 @@ def _check_replaceable(folder: Path) -> None:
         raise BundleError(f"{folder} is a file. Choose another --out.")
     if folder == Path.cwd():
         raise BundleError("A bundle cannot replace the current folder. Choose another --out.")
-    try:
-        ours = {MANIFEST, *Bundle(folder).manifest.checksums}
-    except BundleError:
+    try:  # Only the list of files is read, so that a bundle which no longer opens can be exported again.
+        ours = {MANIFEST, *json.loads((folder / MANIFEST).read_bytes())["checksums"]}
+    except (OSError, ValueError, KeyError, TypeError):
         ours = set()
     if others := sorted(path.name for path in folder.iterdir() if path.name not in ours):
         raise BundleError(
-            f"{folder} holds files that are not part of a bundle ({', '.join(others[:3])}), so it was left "
+            f"{folder} holds files that no manifest lists ({', '.join(others[:3])}), so it was left "
             "alone. Move them, or choose another --out."
         )

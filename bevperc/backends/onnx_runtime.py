@@ -1,5 +1,7 @@
 """The `onnxruntime` backend, on its CPU or CUDA provider."""
 
+import functools
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -49,7 +51,10 @@ class OnnxRuntime(GraphBackend):
         options.intra_op_num_threads = torch.get_num_threads()
         # Sessions take turns with each other and with PyTorch, so an idle one must not spin.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.enable_mem_pattern = False  # It adds hundreds of megabytes and no speed.
+        # These plans hold on to buffers that the arena could hand out again: much memory, and no speed.
+        options.enable_mem_pattern = options.enable_mem_reuse = False
+        _share_one_cpu_arena()
+        options.add_session_config_entry("session.use_env_allocators", "1")
         provider: tuple[str, dict[str, str]] = "CPUExecutionProvider", {}
         if self.stream is not None:
             settings = {"device_id": self.device.index, "user_compute_stream": self.stream.cuda_stream, "use_tf32": 0}
@@ -59,6 +64,7 @@ class OnnxRuntime(GraphBackend):
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise BackendError(f"ONNX Runtime could not load {stage.name}: {error}") from error
         session.disable_fallback()
+        session._model_bytes = None  # A second copy of the weights, kept only for falling back.
         # If the provider fails to start, ONNX Runtime only logs it and moves to the CPU.
         if provider[0] not in session.get_providers():
             raise BackendError(
@@ -66,3 +72,13 @@ class OnnxRuntime(GraphBackend):
                 "version, or use --device cpu."
             )
         return session
+
+
+@functools.cache
+def _share_one_cpu_arena() -> None:
+    """Sessions take turns, so together they need only the scratch memory of the largest."""
+    kind, memory = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, onnxruntime.OrtMemType.DEFAULT
+    # One large region, split finely, fragments least. Its pages cost nothing until they are used.
+    arena = onnxruntime.OrtArenaCfg({"initial_chunk_size_bytes": 2**29, "max_dead_bytes_per_chunk": 2**16})
+    with suppress(RuntimeError):  # The caller's program has one already.
+        onnxruntime.create_and_register_allocator(onnxruntime.OrtMemoryInfo("Cpu", kind, 0, memory), arena)

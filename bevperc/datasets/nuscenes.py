@@ -1,5 +1,6 @@
 """nuScenes keyframes as frames, through the devkit."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -105,7 +106,7 @@ class NuScenes:
 
     def load(self, samples: Sequence[Sample], cameras: Sequence[str], *, points: bool) -> Iterator[Frame]:
         """The samples' frames. Each is read in the background while the one before it is in use."""
-        with ThreadPoolExecutor(len(cameras) + 1) as pool:
+        with ThreadPoolExecutor(min(len(cameras) + 1, os.cpu_count() or 1)) as pool:
 
             def start(sample: Sample) -> Callable[[], Frame]:
                 images = {name: pool.submit(self._camera, sample, name) for name in cameras}

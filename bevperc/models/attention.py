@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+MOST_LOGITS = 2**25  # An ONNX graph stores them all, twice, so past this it takes one head at a time.
+
 
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
@@ -20,5 +22,9 @@ class Attention(nn.Module):
             F.linear(tokens, weight, bias).view(1, len(tokens), self.heads, -1).transpose(1, 2)
             for tokens, weight, bias in projections
         )
-        attended = F.scaled_dot_product_attention(q, k, v, key_bias)
+        if torch.onnx.is_in_onnx_export() and self.heads * len(query) * len(key) > MOST_LOGITS:
+            heads = zip(q.split(1, dim=1), k.split(1, dim=1), v.split(1, dim=1), strict=True)
+            attended = torch.cat([F.scaled_dot_product_attention(*head, key_bias) for head in heads], dim=1)
+        else:
+            attended = F.scaled_dot_product_attention(q, k, v, key_bias)
         return self.out_proj(attended.transpose(1, 2).reshape(query.shape))

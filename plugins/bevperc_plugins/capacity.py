@@ -1,6 +1,8 @@
 """Tensors with a capacity and a count. A GPU works on the capacity; the CPU path follows the count."""
 
-import numpy as np
+import math
+import mmap
+
 import torch
 from torch import Tensor
 
@@ -23,4 +25,5 @@ def pad_rows(rows: Tensor, capacity: int) -> Tensor:
 
 def untouched_zeros(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     """Host zeros that cost neither time nor memory until they are written, unlike `torch.zeros`."""
-    return torch.from_numpy(np.zeros(shape, str(dtype).removeprefix("torch.")))
+    pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, access=mmap.ACCESS_COPY)
+    return torch.frombuffer(pages, dtype=dtype).view(shape)

@@ -1,6 +1,7 @@
 """The two map heads. Each returns independent probabilities, `[class, x, y]`."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bevperc.config.bevfusion import BevFusionConfig, MapConfig
@@ -65,8 +66,13 @@ class AsppMapHead(nn.Module):
         )
 
     def forward(self, bev: Tensor) -> Tensor:
-        everywhere = self.pooled(bev.mean((2, 3), keepdim=True)).expand(-1, -1, *bev.shape[2:])
-        x = self.project(torch.cat([*(branch(bev) for branch in self.branches), everywhere], dim=1))
+        # `project` of the joined branches, a branch at a time: joined, they would take gigabytes.
+        conv = self.project[0]
+        *weights, pooled_weight = conv.get_parameter("weight").chunk(len(self.branches) + 1, dim=1)
+        x = F.conv2d(self.pooled(bev.mean((2, 3), keepdim=True)), pooled_weight, conv.get_parameter("bias"))
+        for branch, weight in zip(self.branches, weights, strict=True):
+            x = F.conv2d(branch(bev), weight) + x
+        x = x.relu()
         x = x * self.channel_attention(x.mean((2, 3), keepdim=True)).sigmoid()
         x = x * self.spatial_attention(torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], dim=1)).sigmoid()
         x = self.transform(self.decoder(x))
