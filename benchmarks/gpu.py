@@ -8,15 +8,17 @@ import argparse
 import contextlib
 import importlib.metadata
 import importlib.util
+import itertools
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +26,13 @@ ROOT = Path(__file__).resolve().parent.parent
 PACKAGES = {"bevperc": "bevperc", "bevperc_plugins": "plugins/bevperc_plugins", "bevperc_presets": "export"}
 BEVPERC = (sys.executable, "-m", "bevperc")
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
-CASE = "sparse4d-v3-r50"
+MODELS = ["sparse4d-v3-r50", "bevfusion-det"]
+TESTS = {
+    "operators": ["tests/plugins"],
+    "Sparse4D": ["--ignore", "tests/plugins", "-k", "not fusion"],
+    "BEVFusion": ["--ignore", "tests/plugins", "-k", "fusion"],
+}
+THREADS_PER_JOB = 3
 
 
 def last_line(printed: str) -> str:
@@ -38,6 +46,7 @@ class Session:
         self.out, self.environment, self.deadline = out, environment, time.monotonic() + seconds
         self.rows = ["| Step | Outcome | Seconds | Result |", "| --- | --- | --- | --- |"]
         self.all_passed = True
+        self._writing = threading.Lock()
         (out / "gpu.log").write_text("")
 
     def step(self, name: str, *command: object, summary: Callable[[str], str] = last_line) -> bool:
@@ -45,30 +54,22 @@ class Session:
         status, printed, errors = self._run(list(map(str, command)), self.deadline - start)
         outcome = "ok" if status == 0 else "OUT OF TIME" if status is None else "FAILED"
         result = summary(printed) if status == 0 else last_line(printed if "failed" in printed else printed + errors)
-        self.all_passed &= status == 0
-        self.rows.append(f"| {name} | {outcome} | {time.monotonic() - start:.0f} | {result.replace('|', '/')} |")
-        print(self.rows[-1], flush=True)
-        (self.out / "gpu.md").write_text("\n".join(self.rows) + "\n", encoding="utf-8")
-        with (self.out / "gpu.log").open("a", encoding="utf-8") as log:
-            log.write(f"=== {name}\n{errors}{printed}\n")
+        with self._writing:
+            self.all_passed &= status == 0
+            self.rows.append(f"| {name} | {outcome} | {time.monotonic() - start:.0f} | {result.replace('|', '/')} |")
+            print(self.rows[-1], flush=True)
+            (self.out / "gpu.md").write_text("\n".join(self.rows) + "\n", encoding="utf-8")
+            with (self.out / "gpu.log").open("a", encoding="utf-8") as log:
+                log.write(f"=== {name}\n{errors}{printed}\n")
         return status == 0
 
     def _run(self, command: list[str], seconds: float) -> tuple[int | None, str, str]:
-        if seconds <= 0:
+        if seconds < 1:
             return None, "not started", ""
-        pipe = subprocess.PIPE
-        with subprocess.Popen(
-            command, cwd=ROOT, env=self.environment, stdout=pipe, stderr=pipe, text=True, start_new_session=True
-        ) as process:
-            try:
-                printed, errors = process.communicate(timeout=seconds)
-                return process.returncode, printed, errors
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
-                return None, *process.communicate()
-            finally:
-                with contextlib.suppress(ProcessLookupError):  # Ctrl-C does not reach another session.
-                    os.killpg(process.pid, signal.SIGKILL)
+        # `timeout` also stops whatever the step has started.
+        limited = ["timeout", "--signal=KILL", f"{seconds + 0.1:.1f}", *command]
+        done = subprocess.run(limited, cwd=ROOT, env=self.environment, capture_output=True, text=True)
+        return (None if time.monotonic() >= self.deadline else done.returncode), done.stdout, done.stderr
 
 
 def checkout_environment(scratch: Path, *, cpu: bool) -> dict[str, str]:
@@ -134,39 +135,38 @@ def run_steps(session: Session, scratch: Path, options: argparse.Namespace) -> N
 
     if not session.step("machine", sys.executable, __file__, "--describe", device, summary=note_backends):
         return
-    session.step("operator tests", *PYTEST, "-m", "device", "tests/plugins")
+    if options.shared and not importlib.util.find_spec("nuscenes"):
+        session.environment["PYTHONPATH"] += f"{os.pathsep}{ROOT / 'tests/doubles/devkit'}"
 
-    bundle = scratch / "case/bundle"
-    if options.shared:
-        if not importlib.util.find_spec("nuscenes"):
-            session.environment["PYTHONPATH"] += f"{os.pathsep}{ROOT / 'tests/doubles/devkit'}"
-        check = options.shared.resolve() / "conformance/check.py"
-        session.step(
-            f"conformance, {backends[0]}",
-            sys.executable,
-            check,
-            CASE,
-            "--backend",
-            backends[0],
-            "--work",
-            bundle.parent,
-        )
-    else:
-        session.step("export", *BEVPERC, "export", "--config", options.config, "--random-weights", "--out", bundle,
-                     summary=lambda _: f"{options.config}, random weights")  # fmt: skip
-    session.step("engine tests", *PYTEST, "-m", "device", "--ignore", "tests/plugins")
+    def check(config: str) -> None:
+        work, name = scratch / Path(config).stem, Path(config).stem
+        if options.shared:
+            script = sys.executable, options.shared.resolve() / "conformance/check.py"
+            session.step(
+                f"{name}: conformance, {backends[0]}", *script, config, "--backend", backends[0], "--work", work
+            )
+        else:
+            arguments = "--config", config, "--random-weights", "--out", work / "bundle"
+            session.step(f"{name}: export", *BEVPERC, "export", *arguments, summary=lambda _: "random weights")
+        for backend in backends:
+            where = "--backend", backend, "--device", device
+            session.step(f"{name}: verify, {backend}", *BEVPERC, "verify", work / "bundle", *where, "--limit", 2)
 
-    for backend in backends:
-        on_backend = bundle, "--backend", backend, "--device", device
-        session.step(f"verify, {backend}", *BEVPERC, "verify", *on_backend)
-        file = session.out / f"bench-{backend}.json"
-        arguments = "--frames", 5 if options.cpu else 200, "--json", file
-        session.step(
-            f"frame, {backend}", *BEVPERC, "bench", *on_backend, *arguments, summary=partial(frame_figures, file)
-        )
-    session.step(
-        "operators", sys.executable, ROOT / "benchmarks/operators.py", "--device", device, summary=operator_figures
-    )
+    # Most of this time is compiling, on the host, so the jobs run side by side.
+    jobs: list[Callable[[], object]] = [partial(check, config) for config in options.config]
+    jobs += [partial(session.step, f"tests: {name}", *PYTEST, "-m", "device", *which) for name, which in TESTS.items()]
+    session.environment["OMP_NUM_THREADS"] = str(min(os.cpu_count() or 1, THREADS_PER_JOB))
+    with ThreadPoolExecutor(max((os.cpu_count() or 1) // THREADS_PER_JOB, 1)) as pool:
+        list(pool.map(lambda job: job(), jobs))
+    del session.environment["OMP_NUM_THREADS"]
+
+    for name, backend in itertools.product((Path(config).stem for config in options.config), backends):
+        file = session.out / f"bench-{name}-{backend}.json"
+        bench = *BEVPERC, "bench", scratch / name / "bundle", "--backend", backend, "--device", device, "--json", file
+        frames = 5 if options.cpu else 200
+        session.step(f"{name}: frame, {backend}", *bench, "--frames", frames, summary=partial(frame_figures, file))
+    operators = sys.executable, ROOT / "benchmarks/operators.py", "--device", device
+    session.step("operators", *operators, summary=operator_figures)
 
     if not options.cpu and shutil.which("compute-sanitizer"):
         # PyTorch's allocator would hide an overrun inside one of its large blocks.
@@ -179,8 +179,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results"), help="the folder for gpu.md, its log and JSON")
     parser.add_argument("--cpu", action="store_true", help="run the same steps without a GPU")
-    parser.add_argument("--shared", type=Path, help=f"a folder of conformance cases: also check {CASE}, and time it")
-    parser.add_argument("--config", default=CASE, help="without --shared, the model to time, with random weights")
+    parser.add_argument("--shared", type=Path, help="a folder of conformance cases, to use in place of random weights")
+    parser.add_argument("--config", nargs="+", default=MODELS, help="the models to check and time")
     parser.add_argument("--seconds", type=float, default=570, help="steps still running after this long are stopped")
     parser.add_argument("--describe", help=argparse.SUPPRESS)
     options = parser.parse_args()

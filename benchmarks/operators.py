@@ -1,18 +1,22 @@
-"""Times each custom operator beside its reference, at the published model's size. Prints JSON."""
+"""Times each custom operator beside its reference, at the published models' sizes. Prints JSON."""
 
 import argparse
 import json
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
+from torch import Tensor
 
 from bevperc.config import load_config
 from bevperc.generated import generated_frames
+from bevperc.models import create_model
 from bevperc.models.images import ResizeImages
 from bevperc.models.sparse4d.anchors import key_points, random_anchors
-from bevperc_plugins import deformable_aggregate, use
+from bevperc.runtime.transfer import Transfer
+from bevperc_plugins import deformable_aggregate, pool_to_bev, sparse_convolve, use
 
 REPEATS = 5
 
@@ -32,21 +36,33 @@ def milliseconds(work: Callable[[], object], device: torch.device) -> float:
 
 def workloads(device: torch.device) -> dict[str, Callable[[], object]]:
     torch.manual_seed(0)
-    config = load_config("sparse4d-v3-r50")
-    cameras = next(generated_frames(config, 1)).cameras.values()
-    resize = ResizeImages(config.images).to(device)
-    rows = torch.stack([torch.from_numpy(resize.source_rows(camera)) for camera in cameras]).to(device)
-    projections = torch.stack([torch.from_numpy(resize.projection(camera)) for camera in cameras]).float()
-    projections = (projections / torch.tensor([[704], [256], [1]])).to(device)
+    sparse4d, fusion = _prepared("sparse4d-v3-r50", device), _prepared("bevfusion-det", device)
+    images = load_config("sparse4d-v3-r50").images
+    assert images
+    projections = sparse4d["projections"] / torch.tensor([[704], [256], [1]], device=device)
     points = key_points(random_anchors(900), torch.rand(900, 13, 3) - 0.5).to(device)
+    work: dict[str, Callable[[], object]] = {
+        "resize": partial(ResizeImages(images).to(device), sparse4d["source_rows"])
+    }
 
-    def aggregation(dtype: torch.dtype) -> Callable[[], object]:
-        shapes = (6, 14960, 256), (900, 4, 13, 8), (6, 4, 13, 8)
-        features, *logits = (torch.randn(shape).to(device, dtype) for shape in shapes)
-        return lambda: deformable_aggregate(features, points, projections, *logits, height=64, width=176)
+    for bits in (32, 16) if device.type == "cuda" else (32,):
+        normal = partial(torch.randn, device=device, dtype=getattr(torch, f"float{bits}"))
+        inputs = normal(6, 14960, 256), points, projections, normal(900, 4, 13, 8), normal(6, 4, 13, 8)
+        work[f"aggregation, fp{bits}"] = partial(deformable_aggregate, *inputs, height=64, width=176)
+        lifted = normal(6 * 32 * 88, 80), normal(6 * 32 * 88, 118)
+        work[f"pooling, fp{bits}"] = partial(pool_to_bev, *lifted, fusion["pool_order"], fusion["pool_ends"])
+        tables = fusion["within_2"], fusion["sites_2"]
+        layer = normal(len(tables[0]), 64), *tables, normal(27, 64, 64), normal(64)
+        work[f"sparse convolution, 64 wide, fp{bits}"] = partial(sparse_convolve, *layer)
+    return work
 
-    work = {"resize": lambda: resize(rows), "aggregation, fp32": aggregation(torch.float32)}
-    return work | ({"aggregation, fp16": aggregation(torch.float16)} if device.type == "cuda" else {})
+
+def _prepared(preset: str, device: torch.device) -> dict[str, Tensor]:
+    """A generated frame's tensors as the model's first stage would get them."""
+    model = create_model(load_config(preset))
+    inputs = Transfer(model.inputs, device)
+    inputs.upload(model.feed(next(generated_frames(model.config, 1)), None))
+    return inputs.on_device.tensors | model.preparation().to(device).run(inputs.on_device.tensors)
 
 
 def main() -> None:

@@ -20,6 +20,8 @@ def on_host(value: Any) -> np.ndarray:
 def seconds(field: str, value: object) -> float:
     if not isinstance(value, Real) or not math.isfinite(value) or abs(float(value)) > LATEST_TIMESTAMP:
         raise FrameError(f"{field} is {value!r}; expected a number of seconds.")
+    if isinstance(value, np.float32) and np.spacing(abs(value)) > 1e-3:
+        raise FrameError(f"{field} is a float32, which at {value} cannot tell milliseconds apart; expected a float64.")
     return float(value)
 
 

@@ -11,7 +11,9 @@ from bevperc.frame import Camera, Frame
 FIELD_OF_VIEW = np.radians(70)
 SPEED = 8.0  # Metres a second.
 TURN_RATE = 0.1  # Radians a second.
-MOST_POINTS = 30_000
+MOST_POINTS = 250_000
+POINTS_PER_PATCH = 400
+PATCH_SPREAD = (3.5, 3.5, 0.25)  # Voxels.
 START = 1.7e9  # Seconds. Real stamps are this large, and float32 cannot subtract them.
 LOOKING_ALONG_Y = np.array([[1.0, 0, 0, 0], [0, 0, 1, 1], [0, -1, 0, -0.3], [0, 0, 0, 1]])
 
@@ -41,11 +43,15 @@ def _cameras(random: np.random.Generator, config: Config) -> dict[str, Camera]:
 
 
 def _cloud(random: np.random.Generator, config: BevFusionConfig) -> np.ndarray:
-    """Clumps all over the range. An empty stretch would give a head equal scores, and so no one right top-k."""
-    count = min(MOST_POINTS, config.max_points, config.lidar.max_voxels // 4 if config.lidar else MOST_POINTS)
+    """Flat patches all over the range, which for the published grid are about as much work as a ten-sweep cloud.
+
+    An empty stretch would give a head equal scores, and so no one right top-k.
+    """
+    count = min(MOST_POINTS, config.max_points, int(1.6 * config.lidar.max_voxels) if config.lidar else MOST_POINTS)
     lowest, highest = np.array(config.range.spans).T
-    clumps = random.uniform(lowest, highest, (count // 20 + 1, 3))
-    xyz = random.normal(random.choice(clumps, count), 0.15)
+    patches = random.uniform(lowest, highest, (count // POINTS_PER_PATCH + 1, 3))
+    spread = np.multiply(PATCH_SPREAD, config.lidar.voxel_size if config.lidar else 0.1)
+    xyz = random.normal(random.choice(patches, count), spread)
     return np.column_stack([xyz, random.uniform(0, 100, count), random.integers(0, 10, count) / 20]).astype(np.float32)
 
 

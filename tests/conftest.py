@@ -9,7 +9,7 @@ from bevperc.config import load_config
 from bevperc.export import export
 from bevperc.generated import generated_frames
 from tests.datasets.dataroot import write_dataroot
-from tests.helpers import HAS_GPU, TINY_V2
+from tests.helpers import HAS_GPU, TINY_ALTERNATIVE, TINY_V2, fusion_config
 
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # Read when a kernel's module is imported.
@@ -49,9 +49,23 @@ def v2_bundle(tmp_path_factory):
     return export(config, tmp_path_factory.mktemp("v2") / "bundle", random_weights=True)
 
 
-@pytest.fixture(scope="session", params=["v2_bundle", "v3_bundle"])
-def bundle(request):
-    return request.getfixturevalue(request.param)
+@pytest.fixture(scope="session")
+def fusion_bundle(tmp_path_factory):
+    return export(fusion_config(), tmp_path_factory.mktemp("fusion") / "bundle", random_weights=True)
+
+
+@pytest.fixture(scope="session")
+def alternative_bundle(tmp_path_factory):
+    return export(fusion_config(TINY_ALTERNATIVE), tmp_path_factory.mktemp("other") / "bundle", random_weights=True)
+
+
+def one_of(*fixtures):
+    return pytest.fixture(scope="session", params=fixtures)(lambda request: request.getfixturevalue(request.param))
+
+
+sparse4d_bundle = one_of("v2_bundle", "v3_bundle")
+bevfusion_bundle = one_of("fusion_bundle", "alternative_bundle")
+bundle = one_of("v2_bundle", "v3_bundle", "fusion_bundle", "alternative_bundle")
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from bevperc.bundle import Bundle
+from bevperc.config import load_config
 from bevperc.generated import generated_frames
 
 ROOT = Path(__file__).parent.parent
@@ -26,6 +27,63 @@ TINY_V2 = {
     "bank_size": 7,
     "boxes": 9,
 }
+
+BOX_RANGE = {"x": [-30, 30], "y": [-30, 30], "z": [-10, 10]}
+# Not square, off centre, and small enough for Triton's interpreter.
+TINY_FUSION = {
+    "range": {"x": [-6, 10], "y": [-4, 20], "z": [-3, 3]},
+    "max_points": 2000,
+    "cameras": ["front", "back"],
+    "images": {"source_size": [70, 130], "input_size": [40, 72], "scale": 0.6},
+    "camera": {
+        "backbone": {"type": "swin", "width": 8, "depths": [2, 2, 1, 1], "heads": [1, 2, 2, 4], "window": 4},
+        "neck_width": 12,
+        "lift": "depth-lss",
+        "depth": [1, 22],
+        "depth_step": 1.5,
+        "width": 6,
+        "cell": 1,
+    },
+    "lidar": {
+        "voxel_size": [0.25, 0.25, 0.25],
+        "max_voxels": 160,
+        "widths": [4, 6, 8, 10],
+        "site_capacity": [2, 2, 1, 1],
+    },
+    "fuser_width": 16,
+    "decoder": {"type": "second", "widths": [8, 12], "layers": [2, 2], "neck_width": 8},
+    "classes": ["car", "bicycle", "pedestrian"],
+    "detection": {
+        "type": "transfusion",
+        "box_range": BOX_RANGE,
+        "width": 16,
+        "proposals": 12,
+        "no_peak_test": ["pedestrian"],
+    },
+    "map": {"classes": ["road", "divider"], "x": [-5, 11], "y": [0, 10], "cell": 0.5},
+}
+# The same with every other kind of part.
+TINY_ALTERNATIVE = TINY_FUSION | {
+    "camera": TINY_FUSION["camera"]
+    | {"backbone": {"type": "resnet", "depth": 14, "width": 4}, "lift": "lss", "downsample": 1},
+    "lidar": TINY_FUSION["lidar"] | {"resample": True},
+    "decoder": {"type": "resnet", "widths": [8, 8, 12], "neck_width": 8},
+    "detection": {
+        "type": "center",
+        "box_range": BOX_RANGE,
+        "width": 8,
+        "proposals": 15,
+        "tasks": [
+            {"classes": ["car"], "nms_squared_distance": 4},
+            {"classes": ["bicycle", "pedestrian"], "nms_scales": [1, 2.5]},
+        ],
+    },
+    "map": TINY_FUSION["map"] | {"type": "aspp", "widths": [8, 8, 6, 6]},
+}
+
+
+def fusion_config(base=TINY_FUSION, **changes):
+    return load_config("bevfusion-det", **base | changes)
 
 
 def frames_for(bundle, count, seed=0):
@@ -64,3 +122,10 @@ def match(expected, actual, tolerance=2e-3):
 
 def assert_one_renaming(pairs):
     assert len({a for a, _ in pairs}) == len({b for _, b in pairs}) == len(pairs)
+
+
+def assert_close(expected, actual):
+    """For two results of a model without tracks."""
+    match(expected.boxes, actual.boxes)
+    np.testing.assert_allclose(actual.map.probabilities, expected.map.probabilities, atol=1e-4)
+    assert actual.warnings == expected.warnings

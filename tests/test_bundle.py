@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from bevperc import Engine
-from bevperc.bundle import Bundle, writing_bundle
+from bevperc.bundle import writing_bundle
 from bevperc.errors import BundleError
 
 
@@ -36,10 +36,11 @@ def test_damage_is_refused(bundle_copy, message, damage):
         Engine(bundle_copy, "onnxruntime", device="cpu")
 
 
-def test_a_finished_write_replaces_the_old_bundle(bundle_copy):
+def test_a_finished_write_replaces_the_old_bundle_even_a_damaged_one(bundle_copy):
+    edit_manifest(bundle_copy, lambda manifest: manifest.pop("stages"))
     with writing_bundle(bundle_copy) as new:
         (new / "new").write_bytes(b"1")
-        assert Bundle(bundle_copy).weights()
+        assert (bundle_copy / "decoder.onnx").exists()
     assert contents(bundle_copy.parent) == {"bundle": False, "bundle/new": b"1"}
 
 

@@ -4,13 +4,15 @@ import pytest
 
 from bevperc.config import load_config, presets
 from bevperc.errors import ConfigError
+from tests.helpers import TINY_ALTERNATIVE, TINY_FUSION, fusion_config
 
 TEXT = (resources.files("bevperc_presets") / "sparse4d-v3-r50.yaml").read_text()
 
 
 def test_presets():
-    assert presets() == ["sparse4d-demo", "sparse4d-v2-r50", "sparse4d-v3-r50"]
-    assert [load_config(name).version for name in presets()] == [3, 2, 3]
+    assert [load_config(name).model for name in presets()] == ["bevfusion"] * 9 + ["sparse4d"] * 3
+    large = load_config("bevfusion-multitask-600")
+    assert (large.bev_shape, large.map.shape, large.checkpoint) == ((540, 540), (600, 600), None)
     assert load_config("sparse4d-v3-r50").checkpoint.endswith("/sparse4dv3_r50.pth")
 
 
@@ -36,9 +38,32 @@ def test_a_checkpoint_path_is_relative_to_its_config(tmp_path):
         (TEXT.replace("1600", "160000"), "images.source_size.1: Input should be less"),
         ("model: [", "not valid YAML"),
         ("", "must hold"),
+        ("model: pointpillars", "one of sparse4d, bevfusion"),
     ],
 )
 def test_mistakes_are_named(tmp_path, text, message):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(ConfigError, match=message):
         load_config(tmp_path / "a.yaml")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"range": TINY_FUSION["range"] | {"x": [-6, 10.1]}}, "range and camera.cell disagree"),
+        ({"range": TINY_FUSION["range"] | {"x": [10, -6]}}, "lower end first"),
+        (
+            {"lidar": TINY_FUSION["lidar"] | {"voxel_size": [0.5, 0.5, 0.25]}},
+            "lidar.voxel_size give .* but camera.cell",
+        ),
+        ({"lidar": TINY_FUSION["lidar"] | {"voxel_size": [0.25, 0.25, 1]}}, "at least 24 along z"),
+        ({"lidar": TINY_FUSION["lidar"] | {"voxel_size": [0.001, 0.001, 0.25]}}, "too many"),
+        ({"cameras": []}, "camera, images and cameras go together"),
+        ({"detection": None, "classes": [], "map": None}, "`detection`, `map` or both"),
+        ({"classes": ["car"]}, "no_peak_test names an unknown class"),
+        ({"classes": ["car"], "detection": TINY_ALTERNATIVE["detection"]}, "tasks must list"),
+    ],
+)
+def test_contradictions_name_their_settings(changes, message):
+    with pytest.raises(ConfigError, match=message):
+        fusion_config(**changes)

@@ -10,13 +10,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from bevperc import Boxes, Engine
+from bevperc.config import load_config
 from bevperc.datasets import NuScenes
+from bevperc.models import create_model
+from bevperc.runtime.transfer import Transfer
 from tests.export.test_onnx_graph import stock_divergence
 from tests.helpers import assert_one_renaming, match
 
-pytestmark = [pytest.mark.conformance, pytest.mark.parametrize("case", ["sparse4d-v2-r50", "sparse4d-v3-r50"])]
+pytestmark = pytest.mark.conformance
 
 
 @pytest.fixture
@@ -29,6 +33,7 @@ def real_bundle(case):
     return Path(os.environ["BEVPERC_BUNDLES"], case, "bundle")
 
 
+@pytest.mark.parametrize("case", ["sparse4d-v2-r50", "sparse4d-v3-r50"])
 def test_uneven_time_steps_match_upstream(case, shared, real_bundle):
     taps = np.load(shared / "conformance" / case / "taps.npz")
     frames = list(NuScenes(shared / "data/nuscenes").frames(scene="scene-0103"))
@@ -43,5 +48,21 @@ def test_uneven_time_steps_match_upstream(case, shared, real_bundle):
     assert_one_renaming(renamed)
 
 
+def test_sweeps_and_voxels_match_upstream(shared):
+    """The boxes barely notice the padding copies or the cap on a voxel's points, so those are checked here."""
+    taps, model = np.load(shared / "conformance/bevfusion-det/taps.npz"), create_model(load_config("bevfusion-det"))
+    inputs = Transfer(model.inputs, torch.device("cpu"))
+    for index, frame in zip(range(2), NuScenes(shared / "data/nuscenes").frames(scene="scene-0103"), strict=False):
+        inputs.upload(model.feed(frame, None))
+        prepared = model.preparation().run(inputs.on_device.tensors)
+        in_range = ((frame.points[:, :3] > [-54, -54, -5]) & (frame.points[:, :3] < [54, 54, 3])).all(1)
+        voxels = prepared["voxels"][1 : 1 + prepared["sites_0"]].numpy()
+        for name, ours in {"points": frame.points[in_range], "lidar.voxel_features": voxels}.items():
+            key = f"{index}/{name}"
+            assert list(ours.shape) == taps[f"{key}.shape"].tolist()
+            np.testing.assert_allclose(ours.ravel()[:: taps[f"{key}.stride"].item()], taps[key], atol=1e-4)
+
+
+@pytest.mark.parametrize("case", ["sparse4d-v2-r50", "sparse4d-v3-r50", "bevfusion-det"])
 def test_stock_onnxruntime_runs_each_file(real_bundle, tmp_path):
     assert stock_divergence(real_bundle, tmp_path) is None

@@ -17,7 +17,7 @@ class OperatorCall:
 
     def runner(self, device: torch.device) -> Runner:
         operator = OPERATORS[self.node.op_type]
-        attributes = {field.name: field.i for field in self.node.attribute if field.name in operator.attributes}
+        attributes = operator.attributes_of(self.node)
         inputs, (output,) = list(self.node.input), self.node.output
         constants = {
             name: torch.tensor(onnx.numpy_helper.to_array(value), device=device)

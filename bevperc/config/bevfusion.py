@@ -222,6 +222,8 @@ class BevFusionConfig(ModelConfig):
         _require(_multiples((x, y), LIDAR_STRIDE), f"{gives}; x and y must be multiples of {LIDAR_STRIDE}")
         _require(z >= 24, f"{gives}; the encoder needs at least 24 along z")
         _require((x + 2) * (y + 2) * (z + 3) < MAX_INDEX, f"{gives}, which is too many")
+        values = lidar.max_voxels * max(lidar.site_capacity) * max(lidar.widths)
+        _require(values < MAX_INDEX / 2, "lidar.max_voxels, site_capacity and widths give too large a tensor")
         fits = lidar.resample or (x // LIDAR_STRIDE, y // LIDAR_STRIDE) == self.bev_shape
         _require(fits, f"{gives}, but camera.cell gives a BEV map of {self.bev_shape}, which is not an eighth of that")
 

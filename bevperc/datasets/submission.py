@@ -57,6 +57,8 @@ def writing_results(folder: Path, config: Config) -> Iterator[Callable[[Sample, 
 
         def add(sample: Sample, result: Result) -> None:
             if result.map is not None:
+                if Path(sample.token).name != sample.token:
+                    raise DatasetError(f"The sample token {sample.token!r} cannot be a map's file name.")
                 with replacing(folder / "maps" / f"{sample.token}.npz") as scratch, scratch.open("wb") as file:
                     np.savez(file, **vars(result.map))
             if result.boxes is None:

@@ -91,7 +91,7 @@ def _attach_bodies(model: onnx.ModelProto) -> None:
     for node in (node for node in graph.node if node.domain == DOMAIN):
         operator = OPERATORS[node.op_type]
         inputs = {f"input_{index}": specs[name] for index, name in enumerate(node.input)}
-        attributes = {field.name: field.i for field in node.attribute if field.name in operator.attributes}
+        attributes = operator.attributes_of(node)
         signature = (node.op_type, *inputs.values(), *attributes.items())
         if signature not in domains:
             domains[signature] = f"{DOMAIN}.{len(domains)}" if domains else DOMAIN

@@ -49,6 +49,10 @@ class Operator:
         run = getattr(torch.ops.bevperc, self.name) if torch.compiler.is_compiling() else self._run
         return run(list(inputs), [attributes[name] for name in self.attributes])
 
+    def attributes_of(self, node: Any) -> dict[str, int]:
+        """The values that an ONNX node gives this operator's attributes."""
+        return {field.name: field.i for field in node.attribute if field.name in self.attributes}
+
     def _run(self, inputs: list[Tensor], values: list[int]) -> Tensor:
         inputs = [tensor.contiguous() for tensor in inputs]
         attributes = dict(zip(self.attributes, values, strict=True))

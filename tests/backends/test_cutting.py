@@ -1,3 +1,5 @@
+from unittest import mock
+
 import onnx
 import torch
 
@@ -17,11 +19,8 @@ def test_pieces_are_standard_onnx_and_hold_every_node_once(v3_bundle):
 
 
 def test_operators_back_to_back_with_a_constant(monkeypatch):
-    class Add:
-        attributes = ()
-        __call__ = staticmethod(torch.add)
-
-    monkeypatch.setattr("bevperc.backends.cutting.OPERATORS", {"Add": Add()})
+    add = mock.Mock(side_effect=torch.add, attributes_of=lambda node: {})
+    monkeypatch.setattr("bevperc.backends.cutting.OPERATORS", {"Add": add})
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 18, "bevperc": 1]>
         g (float[2] x) => (float[2] z) <float[2] c = {1, 2}> { y = bevperc.Add(x, c)  z = bevperc.Add(y, y) }

@@ -9,8 +9,9 @@ from bevperc.backends.pytorch import PyTorch
 from bevperc.bundle import Bundle
 from bevperc.models import create_model
 from bevperc.models.weights import load_stages
+from bevperc.tensors import TensorSpec
 from bevperc_plugins import use
-from tests.helpers import assert_identical, frames_for, match, needs_interpreter
+from tests.helpers import assert_close, assert_identical, frames_for, match, needs_interpreter
 
 FLAGS_SURVIVE = """
 import torch
@@ -56,21 +57,24 @@ def test_the_callers_autocast_changes_nothing(v3_bundle, frames):
 def test_no_stage_reads_a_value_on_the_host(bundle):
     """Meta tensors have no values, and do not mix with a tensor left on the CPU."""
     opened = Bundle(bundle)
-    stages = load_stages(create_model(opened.manifest.config), opened.weights())
-    for entry in opened.manifest.stages:
+    model = create_model(opened.manifest.config)
+    stages = load_stages(model, opened.weights())
+    steps = [(stages[entry.name], entry.inputs, entry.outputs) for entry in opened.manifest.stages]
+    for stage, inputs, outputs in [(model.preparation(), model.inputs, model.prepared), *steps]:
         with use("reference"):
-            outputs = stages[entry.name].to("meta").run({k: spec.zeros("meta") for k, spec in entry.inputs.items()})
-        assert {k: tuple(v.shape) for k, v in outputs.items()} == {k: v.shape for k, v in entry.outputs.items()}
+            made = stage.to("meta").run({name: spec.zeros("meta") for name, spec in inputs.items()})
+        assert {name: TensorSpec.of(tensor) for name, tensor in made.items()} == outputs
 
 
-def test_each_stage_compiles_as_one_graph(v3_bundle, frames, monkeypatch):
+def test_each_stage_compiles_as_one_graph(bundle, monkeypatch):
+    torch.compiler.reset()
     compile_module = torch.nn.Module.compile
     monkeypatch.setattr(
         torch.nn.Module, "compile", lambda self, **kw: compile_module(self, **kw, fullgraph=True, backend="aot_eager")
     )
-    compiled = Engine(v3_bundle, PyTorch(torch.device("cpu"), compiled=True))
-    eager = Engine(v3_bundle, "torch", device="cpu")
-    for frame in frames:
+    compiled = Engine(bundle, PyTorch(torch.device("cpu"), compiled=True))
+    eager = Engine(bundle, "torch", device="cpu")
+    for frame in frames_for(bundle, 2):
         match(eager.run(frame).boxes, compiled.run(frame).boxes)
 
 
@@ -83,3 +87,11 @@ def test_the_whole_model_on_the_interpreted_kernels(v2_bundle):
         with use("kernel"):
             actual = with_kernels.run(frame)
         match(engine.run(frame).boxes, actual.boxes)
+
+
+@needs_interpreter
+def test_the_whole_bevfusion_on_the_interpreted_kernels(fusion_bundle):
+    engine, (frame,) = Engine(fusion_bundle, "torch", device="cpu"), frames_for(fusion_bundle, 1)
+    with use("kernel"):
+        actual = engine.run(frame)
+    assert_close(engine.run(frame), actual)

@@ -8,12 +8,13 @@ import torch
 
 from bevperc import Engine
 from bevperc.backends import select_backend
+from bevperc.backends.cutting import cut
 from bevperc.backends.tensor_rt import TensorRT
 from bevperc.bundle import Bundle
 from bevperc.errors import BackendError
 from bevperc_plugins.tensorrt import register
 from tests.doubles.tensorrt import make_double
-from tests.helpers import frames_for, match, needs_interpreter
+from tests.helpers import assert_close, frames_for, match, needs_interpreter
 
 lean = pytest.importorskip("tensorrt_lean")
 rtx = pytest.importorskip("tensorrt_rtx")
@@ -46,7 +47,8 @@ def test_the_double_keeps_to_the_real_names_and_parameters(trt):
 def test_rtx_builds_every_dense_piece(bundle):
     opened = Bundle(bundle)
     engines = select_backend("tensorrt-rtx", "cpu", only_to_build=True).build(opened)
-    assert len(set(engines)) == 1 + opened.manifest.config.layers + 1
+    graphs = [onnx.load(bundle / stage.file) for stage in opened.manifest.stages]
+    assert len(set(engines)) == sum(isinstance(part, onnx.ModelProto) for graph in graphs for part in cut(graph))
     assert all(engine.stat().st_size > 1000 for engine in engines)
 
 
@@ -66,6 +68,15 @@ def test_frames_match_pytorch(v2_bundle, trt, plugins):
             match(reference.run(frame).boxes, engine.run(frame).boxes)
     assert trt.control.builds == (2 if plugins else 4)
     assert bool(trt.control.enqueues) == plugins
+
+
+@pytest.mark.parametrize("plugins", [pytest.param(True, marks=needs_interpreter), False])
+def test_bevfusion_matches_pytorch(fusion_bundle, trt, plugins, monkeypatch):
+    monkeypatch.setattr("bevperc.runtime.verification.FRAMES", 0 if plugins else 1)  # The interpreter is slow.
+    (frame,) = frames_for(fusion_bundle, 1)
+    expected = Engine(fusion_bundle, "torch", device="cpu").run(frame)
+    assert_close(expected, open_engine(fusion_bundle, trt, plugins).run(frame))
+    assert trt.control.enqueues == (1 + 21 if plugins else 0)
 
 
 def test_engines_are_built_and_checked_once(v2_bundle, trt, caplog):

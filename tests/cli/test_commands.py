@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -11,6 +12,7 @@ from bevperc.bundle import Bundle
 from bevperc.cli import main
 from bevperc.config import load_config
 from bevperc.runtime import comparison
+from tests.datasets.dataroot import write_dataroot
 from tests.helpers import TINY_V2, frames_for
 
 
@@ -62,6 +64,23 @@ def test_run_writes_each_scene_as_if_it_were_alone(bevperc, v3_bundle, dataroot,
         whole, alone = (json.loads((tmp_path / out / f"{task}.json").read_text())["results"] for out in ("all", "one"))
         assert (len(whole), list(alone)) == (4, ["sample-2"])
         assert whole["sample-2"] == alone["sample-2"] != []
+
+
+def test_run_writes_boxes_and_maps(bevperc, fusion_bundle, tmp_path):
+    pytest.importorskip("nuscenes")
+    frames = frames_for(fusion_bundle, 2)
+    frames[1].points[0, 0] = np.nan
+    root = write_dataroot(tmp_path / "data", {"scene-0103": frames})
+    printed = bevperc("run", fusion_bundle, "--nuscenes", root, "--out", "out", "--device", "cpu")
+    assert "sample-1: 1 points with NaN" in printed
+    assert sorted(path.name for path in (tmp_path / "out").rglob("*.*")) == [
+        "detection.json",
+        "sample-0.npz",
+        "sample-1.npz",
+    ]
+    assert json.loads((tmp_path / "out/detection.json").read_text())["meta"]["use_lidar"]
+    saved = np.load(tmp_path / "out/maps/sample-1.npz")
+    assert (saved["probabilities"].shape, saved["classes"].tolist()) == ((2, 32, 20), ["road", "divider"])
 
 
 def test_the_devkit_loads_the_submission(bevperc, v3_bundle, dataroot):
@@ -116,6 +135,7 @@ def test_build(bevperc, v2_bundle):
         ("export --config sparse4d-demo --cameras a,,b", "cameras.1"),
         ("export --config sparse4d-demo --precision int4", "not supported"),
         ("export --config sparse4d-demo --random-weights --out /dev/null/x", "/dev/null"),
+        ("export --config bevfusion-multitask-600", "--random-weights"),
         ("bench nowhere", "not a bundle"),
         ("bench {bundle} --backend trt", "no backend 'trt'"),
         ("run {bundle} --out results", "--nuscenes ROOT"),

@@ -9,6 +9,7 @@ from PIL import Image
 EMPTY_TABLES = ["category", "attribute", "visibility", "instance", "sample_annotation"]
 LIDAR_TO_EGO = np.array([[0.0, 1, 0, 0.9], [-1, 0, 0, 0], [0, 0, 1, 1.8], [0, 0, 0, 1]])
 CAMERA_DELAY = np.array([[1.0, 0, 0, 0.2], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])  # The vehicle drove on.
+SCAN = np.array([[5, 0, 0, 40, 31]], np.float32)  # The fifth column is the ring.
 
 
 def write_dataroot(root, scenes):
@@ -23,11 +24,12 @@ def write_dataroot(root, scenes):
     def placed(matrix):
         return {"rotation": list(Quaternion(matrix=matrix[:3, :3])), "translation": matrix[:3, 3].tolist()}
 
-    def add_sensor(sample, channel, to_world, ego, filename="", intrinsics=()):
-        sensor = add("sensor", channel=channel, modality="camera" if filename else "lidar")
+    def add_sensor(sample, channel, to_world, ego, filename, intrinsics=(), **more):
+        sensor = add("sensor", channel=channel, modality="camera" if intrinsics else "lidar")
         mount = placed(np.linalg.inv(ego) @ to_world)
-        add(
+        return add(
             "sample_data",
+            **more,
             sample_token=sample,
             is_key_frame=True,
             filename=filename,
@@ -39,11 +41,12 @@ def write_dataroot(root, scenes):
     Image.new("L", (1, 1)).save(root / "map.png")
     add("map", filename="map.png", log_tokens=[add("log")])
     for name, frames in scenes.items():
-        scene = add("scene", name=name)
+        scene, scan = add("scene", name=name), ""
         for frame in frames:
-            sample = add("sample", scene_token=scene, timestamp=round(frame.timestamp * 1e6))
+            sample = add("sample", scene_token=scene, timestamp=(stamp := round(frame.timestamp * 1e6)))
             ego = frame.pose @ np.linalg.inv(LIDAR_TO_EGO)
-            add_sensor(sample, "LIDAR_TOP", frame.pose, ego)
+            (SCAN if frame.points is None else frame.points).tofile(root / (filename := f"{sample}.bin"))
+            scan = add_sensor(sample, "LIDAR_TOP", frame.pose, ego, filename, prev=scan, timestamp=stamp)
             for channel, camera in frame.cameras.items():
                 Image.fromarray(camera.image).save(root / (filename := f"{sample}-{channel}.png"))
                 to_world = frame.pose @ camera.extrinsics

@@ -18,6 +18,21 @@ def test_frames_come_back_as_written(dataroot, frames):
                 np.testing.assert_allclose(getattr(actual.cameras[name], field), value, atol=1e-9)
 
 
+def test_clouds_hold_the_earlier_scans(dataroot, frames):
+    first, second, *_ = NuScenes(dataroot).frames(cameras=[])
+    assert first.points.tolist() == [[5, 0, 0, 40, 0]] * 10
+    seen_before = np.linalg.inv(second.pose) @ first.pose @ [5, 0, 0, 1]
+    expected = [[5, 0, 0, 40, 0], [*seen_before[:3], 40, second.timestamp - first.timestamp]]
+    np.testing.assert_allclose(second.points, expected, atol=1e-5)
+
+
+def test_a_truncated_scan_is_named_unless_no_points_are_wanted(dataroot):
+    (dataroot / "sample-0.bin").write_bytes(bytes(12))
+    assert next(NuScenes(dataroot).frames(cameras=[], points=False)).points is None
+    with pytest.raises(DatasetError, match=r"sample-0\.bin"):
+        next(NuScenes(dataroot).frames(cameras=[]))
+
+
 def test_choosing_samples(dataroot):
     dataset = NuScenes(dataroot)
     assert [len(dataset.samples(split)) for split in (None, "mini_val", "mini_train")] == [4, 4, 1]

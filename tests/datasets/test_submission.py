@@ -1,13 +1,18 @@
 import numpy as np
 import pytest
 
-from bevperc import Boxes
+from bevperc import Boxes, Map, Result
+from bevperc.config import load_config
 from bevperc.datasets.nuscenes import Placement, Sample
-from bevperc.datasets.submission import to_records, writing_submissions
+from bevperc.datasets.submission import to_records, writing_results
 from bevperc.errors import DatasetError
 
 CLASSES = ["car", "barrier", "bus"]
 LEVEL = Placement(np.array([1.0, 0, 0, 0]), np.zeros(3))
+
+
+def config(classes):
+    return load_config("sparse4d-demo", classes=classes)
 
 
 def boxes(distances, labels, speeds, confirmed):
@@ -52,12 +57,18 @@ def test_ranges_attributes_and_tracks():
 
 def test_a_failed_run_keeps_the_earlier_results(tmp_path):
     (tmp_path / "detection.json").write_text("earlier")
-    with pytest.raises(KeyboardInterrupt), writing_submissions(tmp_path, CLASSES) as write:
-        write(Sample("t", "s", 0, LEVEL, LEVEL), boxes([9], [0], [1], [True]))
+    with pytest.raises(KeyboardInterrupt), writing_results(tmp_path, config(CLASSES)) as write:
+        write(Sample("t", "s", 0, LEVEL, LEVEL), Result(boxes([9], [0], [1], [True])))
         raise KeyboardInterrupt
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"detection.json": "earlier"}
 
 
 def test_foreign_classes_are_refused_before_any_work(tmp_path):
-    with pytest.raises(DatasetError, match="no class tractor"), writing_submissions(tmp_path, ["car", "tractor"]):
+    with pytest.raises(DatasetError, match="no class tractor"), writing_results(tmp_path, config(["car", "tractor"])):
         pass
+
+
+def test_a_token_is_never_a_path(tmp_path):
+    result = Result(None, Map(np.zeros((1, 2, 2)), ("road",), (0, 0), 1))
+    with pytest.raises(DatasetError, match="file name"), writing_results(tmp_path, config(CLASSES)) as write:
+        write(Sample("../t", "s", 0, LEVEL, LEVEL), result)

@@ -10,7 +10,7 @@ from bevperc.models import create_model
 from bevperc.models.base import Stage
 from bevperc.runtime.verification import verify
 from bevperc.tensors import TensorSpec
-from bevperc_plugins import deformable_aggregate
+from bevperc_plugins import deformable_aggregate, is_custom
 from tests.helpers import ROOT, frames_for, run_program
 from tests.plugins.samples import aggregation_inputs
 
@@ -29,7 +29,9 @@ def stock_divergence(folder, scratch):
 
     steps = {"prepare": create_model(bundle.manifest.config).preparation().run}
     steps |= {stage.name: stock(stage) for stage in bundle.manifest.stages}
-    return verify(bundle, select_backend("torch", "cpu"), steps, frames_for(folder, 2)).divergence()
+    return verify(
+        bundle, select_backend("torch", "cpu"), steps, frames_for(folder, 2 if bundle.manifest.state else 1)
+    ).divergence()
 
 
 def test_stock_onnxruntime_runs_each_file(bundle, tmp_path):
@@ -43,8 +45,17 @@ def test_files_are_valid_and_hold_no_paths(bundle):
         onnx.checker.check_model(model, full_check=True)
         assert str(ROOT).encode() not in file.read_bytes()
         assert "GridSample" not in {node.op_type for node in model.graph.node}
-        custom_nodes[file.stem] = sum(node.domain == "bevperc" for node in model.graph.node)
-    assert custom_nodes == {"image_encoder": 0, "decoder": Bundle(bundle).manifest.config.layers}
+        custom_nodes[file.stem] = sum(is_custom(node.domain) for node in model.graph.node)
+    if "decoder" in custom_nodes:
+        assert custom_nodes == {"image_encoder": 0, "decoder": Bundle(bundle).manifest.config.layers}
+    else:
+        assert custom_nodes == {
+            "image_encoder": 0,
+            "depth_net": 0,
+            "bev_pool": 1,
+            "lidar_encoder": 21,
+            "fuser_heads": 0,
+        }
 
 
 def test_nodes_of_different_shapes_get_their_own_bodies():

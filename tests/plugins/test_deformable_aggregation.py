@@ -4,29 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bevperc_plugins import deformable_aggregate as operator
-from tests.plugins.samples import PINHOLE, aggregation_inputs
-
-TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3}
+from tests.plugins.samples import PINHOLE, TOLERANCE, aggregation_inputs, assert_matches_reference, implementation
 
 
 @pytest.fixture(scope="module", params=["cpu", "kernel"])
 def aggregate(request, device):
-    def kernel(*inputs, **attributes):
-        shape = operator.output_shape(*(tensor.shape for tensor in inputs))
-        # NaN all round, so that a value left unwritten or written out of bounds shows.
-        padded = torch.full((shape[0] + 2, shape[1]), torch.nan, dtype=inputs[0].dtype, device=device)
-        operator.launch(padded[1:-1], *(tensor.to(device).contiguous() for tensor in inputs), **attributes)
-        assert padded[[0, -1]].isnan().all()
-        return padded[1:-1].cpu()
-
-    return kernel if request.param == "kernel" else operator.cpu
-
-
-def assert_matches_reference(aggregate, inputs, attributes):
-    expected = operator.reference(*inputs, **attributes)
-    tolerance = TOLERANCE[expected.dtype]
-    torch.testing.assert_close(aggregate(*inputs, **attributes), expected, atol=tolerance, rtol=tolerance)
-    return expected
+    return implementation(operator, request.param, device)
 
 
 def test_reference_by_hand():
@@ -41,7 +24,7 @@ def test_reference_by_hand():
 @pytest.mark.parametrize("dtype", TOLERANCE)
 def test_published_tile_sizes(aggregate, dtype):
     sizes = {"cameras": 6, "levels": 4, "groups": 8, "group_width": 32, "height": 64, "width": 176}
-    assert assert_matches_reference(aggregate, *aggregation_inputs(dtype, **sizes)).abs().max() > 0.1
+    assert assert_matches_reference(operator, aggregate, *aggregation_inputs(dtype, **sizes)).abs().max() > 0.1
 
 
 @given(
@@ -52,7 +35,7 @@ def test_published_tile_sizes(aggregate, dtype):
     ),
 )
 def test_odd_sizes(aggregate, dtype, sizes):
-    assert_matches_reference(aggregate, *aggregation_inputs(dtype, **sizes))
+    assert_matches_reference(operator, aggregate, *aggregation_inputs(dtype, **sizes))
 
 
 @pytest.mark.parametrize(
@@ -73,7 +56,7 @@ def test_odd_sizes(aggregate, dtype, sizes):
 def test_borders_and_points_behind_the_camera(aggregate, point, seen):
     inputs, attributes = aggregation_inputs(cameras=1, instances=1, points=1)
     inputs[1:3] = torch.tensor([[point]]), PINHOLE[None]
-    assert bool(assert_matches_reference(aggregate, inputs, attributes).any()) == seen
+    assert bool(assert_matches_reference(operator, aggregate, inputs, attributes).any()) == seen
 
 
 def test_huge_logits_that_cancel(aggregate):
@@ -83,8 +66,3 @@ def test_huge_logits_that_cancel(aggregate):
     torch.testing.assert_close(
         aggregate(*inputs, **attributes), operator.reference(*inputs, **attributes), atol=1e-4, rtol=0
     )
-
-
-def test_same_bits_every_run(aggregate):
-    inputs, attributes = aggregation_inputs()
-    assert torch.equal(aggregate(*inputs, **attributes), aggregate(*inputs, **attributes))

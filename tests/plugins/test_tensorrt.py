@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 
-from bevperc_plugins import DOMAIN, deformable_aggregate
+from bevperc_plugins import DOMAIN, OPERATORS, deformable_aggregate
 from bevperc_plugins.tensorrt import make_creator, register
 from tests.doubles.tensorrt import describe
 from tests.helpers import needs_gpu, run_program
-from tests.plugins.samples import aggregation_inputs
+from tests.plugins.samples import SAMPLES, TOLERANCE, aggregation_inputs
 
 
 @pytest.fixture(scope="module")
@@ -44,16 +44,18 @@ def enqueue(trt, plugin, inputs, output, stream):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_enqueue_after_a_round_trip_through_serialization(lean, creator, device, dtype):
-    inputs, attributes = aggregation_inputs(dtype)
-    expected = deformable_aggregate.reference(*inputs, **attributes)
+@pytest.mark.parametrize("operator", OPERATORS.values(), ids=OPERATORS)
+def test_enqueue_after_a_round_trip_through_serialization(lean, device, operator, dtype):
+    register(lean, device.type)
+    creator = lean.get_plugin_registry().get_creator(operator.name, "1", DOMAIN)
+    inputs, attributes = SAMPLES[operator](dtype)
+    expected = operator.reference(*inputs, **attributes)
     built = create(lean, creator, attributes).clone()
     gc.collect()
     plugin = creator.create_plugin("node", built.get_fields_to_serialize(), lean.TensorRTPhase.RUNTIME)
     output = torch.full(expected.shape, torch.nan, dtype=dtype, device=device)
     enqueue(lean, plugin.attach_to_context(None), [tensor.to(device) for tensor in inputs], output, stream=0)
-    tolerance = 1e-5 if dtype == torch.float32 else 2e-3
-    torch.testing.assert_close(output.cpu(), expected, atol=tolerance, rtol=tolerance)
+    torch.testing.assert_close(output.cpu(), expected, atol=TOLERANCE[dtype], rtol=TOLERANCE[dtype])
 
 
 @needs_gpu
@@ -103,6 +105,7 @@ def test_formats(rtx):
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-bodies"]])
-def test_parser_routes_the_node_to_our_creator(rtx, v3_bundle, flags):
-    asked = json.loads(run_program("parse_with_rtx", v3_bundle / "decoder.onnx", *flags))
-    assert asked[0] == ["DeformableAggregation", {"height": 16, "width": 40}]
+def test_parser_routes_each_node_to_our_creator(rtx, v3_bundle, fusion_bundle, flags):
+    files = v3_bundle / "decoder.onnx", fusion_bundle / "bev_pool.onnx", fusion_bundle / "lidar_encoder.onnx"
+    asked = [json.loads(run_program("parse_with_rtx", file, *flags))[0] for file in files]
+    assert asked == [["DeformableAggregation", {"height": 16, "width": 40}], ["BevPool", {}], ["SparseConv", {}]]

@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -15,9 +16,11 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from bevperc_plugins import Resize, deformable_aggregate, use
+from bevperc_plugins import Resize, deformable_aggregate, pool_to_bev, sparse_convolve, use
+from bevperc_plugins.bev_pool import kernel as pooling
 from bevperc_plugins.deformable_aggregation import kernel as aggregation
 from bevperc_plugins.resize import kernel as resize
+from bevperc_plugins.sparse_conv import kernel as convolution
 
 POINTERS = {torch.float32: "*fp32", torch.float16: "*fp16", torch.int32: "*i32", torch.uint8: "*u8"}
 CUOBJDUMP = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
@@ -38,11 +41,24 @@ def shrink():
     module(empty(6, module.rows.stop - module.rows.start, 1600, 3, dtype=torch.uint8))
 
 
-WORK = {
-    "aggregation fp32": (aggregation, "aggregation_kernel", lambda: aggregate(torch.float32)),
-    "aggregation fp16": (aggregation, "aggregation_kernel", lambda: aggregate(torch.float16)),
-    "resize": (resize, "resample_kernel", shrink),
-}
+def pool(dtype):
+    tables = empty(16896 * 118, dtype=torch.int32), empty(360 * 360, dtype=torch.int32)
+    pool_to_bev(empty(16896, 80, dtype=dtype), empty(16896, 118, dtype=dtype), *tables)
+
+
+def convolve(dtype):
+    """One layer for each tile that the encoder uses."""
+    for inputs, outputs in [(5, 16), (32, 32), (64, 64), (128, 128)]:
+        tables = empty(160001, 27, dtype=torch.int32), empty(1, dtype=torch.int32)
+        weights = empty(27, inputs, outputs, dtype=dtype), empty(outputs, dtype=dtype)
+        sparse_convolve(empty(160001, inputs, dtype=dtype), *tables, *weights, empty(160001, outputs, dtype=dtype))
+
+
+WORK = {"resize": (resize, "resample_kernel", shrink)}
+for bits, dtype in ((32, torch.float32), (16, torch.float16)):
+    WORK[f"aggregation fp{bits}"] = aggregation, "aggregation_kernel", partial(aggregate, dtype)
+    WORK[f"pool fp{bits}"] = pooling, "pool_kernel", partial(pool, dtype)
+    WORK[f"convolution fp{bits}"] = convolution, "convolve_kernel", partial(convolve, dtype)
 
 
 def resources(kernel, tensors, keywords, capability):

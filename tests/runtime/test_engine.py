@@ -106,6 +106,7 @@ def with_camera(frame, **changes):
 BAD_FRAMES = {
     r"timestamp is nan": lambda f: replace(f, timestamp=float("nan")),
     r"timestamp is 1532402927647951": lambda f: replace(f, timestamp=1532402927647951),
+    r"timestamp is a float32": lambda f: replace(f, timestamp=np.float32(f.timestamp)),
     r"pose has shape \[3, 4\]": lambda f: replace(f, pose=f.pose[:3]),
     r"pose holds NaN": lambda f: replace(f, pose=f.pose * np.nan),
     r"pose is .* last column": lambda f: replace(f, pose=f.pose.T),

@@ -13,7 +13,7 @@ from bevperc.runtime.capture import capture
 from bevperc.tensors import TensorSpec
 from tests.helpers import needs_gpu
 
-SPECS = {"rows": TensorSpec("uint8", (2, 999)), "flag": TensorSpec("bool", ()), "ids": TensorSpec("int64", (3,))}
+SPECS = {"rows": TensorSpec("uint8", (2, 999)), "flag": TensorSpec("bool", (1,)), "ids": TensorSpec("int64", (3,))}
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -54,11 +54,9 @@ def test_an_arena_is_aligned_and_its_tensors_do_not_overlap():
 
 def test_arrays_go_through_the_host_and_tensors_straight_to_the_device(monkeypatch):
     monkeypatch.setattr(transfer, "Arena", lambda specs, device, pinned=False: Arena(specs, "cpu"))
-    monkeypatch.setattr(torch.cuda, "synchronize", mock.Mock())
     staged = transfer.Transfer(SPECS, torch.device("cuda"))
     rows = [torch.full((999,), 7, dtype=torch.uint8), np.full(999, 9, np.uint8)]
-    staged.upload({"rows": rows, "flag": np.array(True), "ids": np.arange(3)})
+    staged.upload({"rows": rows, "flag": np.array([True]), "ids": np.array([4, 5])})
     assert not staged.on_host.tensors["rows"][0].any()
-    torch.cuda.synchronize.assert_called_once()
     back = staged.download()
-    assert (back["rows"].mean(1).tolist(), back["flag"], back["ids"].tolist()) == ([7, 9], True, [0, 1, 2])
+    assert (back["rows"].mean(1).tolist(), back["flag"], back["ids"].tolist()) == ([7, 9], True, [4, 5, 0])

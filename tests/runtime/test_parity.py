@@ -2,6 +2,7 @@
 
 import importlib.util
 
+import numpy as np
 import onnxruntime
 import pytest
 import torch
@@ -10,7 +11,7 @@ from bevperc import Engine
 from bevperc.backends import select_backend
 from bevperc.errors import BackendError
 from bevperc_plugins import use
-from tests.helpers import assert_identical, assert_one_renaming, frames_for, match, needs_gpu
+from tests.helpers import assert_close, assert_identical, assert_one_renaming, frames_for, match, needs_gpu
 
 
 @pytest.fixture(params=["onnxruntime", "torch", "tensorrt", "tensorrt --no-plugins", "tensorrt-rtx"])
@@ -24,11 +25,11 @@ def backend(request, device):
         pytest.skip(str(error))
 
 
-def test_thirty_frames_with_ego_motion_uneven_steps_and_a_reset(bundle, backend):
+def test_thirty_frames_with_ego_motion_uneven_steps_and_a_reset(sparse4d_bundle, backend):
     renamed = set()
-    with Engine(bundle, backend) as engine, Engine(bundle, "torch", device="cpu") as reference:
+    with Engine(sparse4d_bundle, backend) as engine, Engine(sparse4d_bundle, "torch", device="cpu") as reference:
         assert engine.uses_cuda_graph == (engine.device.type == "cuda" and engine.backend != "onnxruntime")
-        for index, frame in enumerate(frames_for(bundle, 30, seed=7)):
+        for index, frame in enumerate(frames_for(sparse4d_bundle, 30, seed=7)):
             if index == 17:
                 engine.reset()
                 reference.reset()
@@ -36,6 +37,26 @@ def test_thirty_frames_with_ego_motion_uneven_steps_and_a_reset(bundle, backend)
                 expected = reference.run(frame)
             renamed |= match(expected.boxes, engine.run(frame).boxes)
     assert_one_renaming(renamed)
+
+
+def test_bevfusion_on_frames_that_export_never_saw(bevfusion_bundle, backend):
+    with Engine(bevfusion_bundle, backend) as engine, Engine(bevfusion_bundle, "torch", device="cpu") as reference:
+        for frame in frames_for(bevfusion_bundle, 5, seed=7):
+            with use("reference"):
+                expected = reference.run(frame)
+            assert_close(expected, engine.run(frame))
+
+
+def test_one_bevfusion_frame_gives_the_same_bits_twenty_times(fusion_bundle, backend):
+    (frame,) = frames_for(fusion_bundle, 1)
+    # Overfull voxels, too many voxels, and points that collide in the depth images.
+    frame.points = np.random.default_rng(0).normal([0, 5, 0, 50, 0], [0.4, 0.4, 0.4, 20, 0.1], (1900, 5))
+    with Engine(fusion_bundle, backend) as engine:
+        first, *others = (engine.run(frame) for _ in range(20))
+    assert first.warnings
+    for other in others:
+        assert_identical(first.boxes, other.boxes)
+        assert_identical(first.map, other.map)
 
 
 def test_same_bits_every_time(v3_bundle, backend, frames):

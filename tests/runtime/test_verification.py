@@ -69,3 +69,12 @@ CORRUPTIONS = {
 @pytest.mark.parametrize(("changes", "stage"), CORRUPTIONS.values(), ids=CORRUPTIONS)
 def test_corruption_fails_at_its_stage(divergence, changes, stage):
     assert divergence(changes).startswith(f"{stage} diverges")
+
+
+def test_a_dead_camera_branch_is_not_hidden_by_lidar(fusion_bundle):
+    bundle, backend = Bundle(fusion_bundle), select_backend("onnxruntime", "cpu")
+    steps = load_steps(create_model(bundle.manifest.config), bundle, backend)
+    frames, pool = frames_for(fusion_bundle, 2), steps["bev_pool"]
+    assert verify(bundle, backend, steps, frames).divergence() is None
+    steps["bev_pool"] = lambda tensors: {"camera_bev": pool(tensors)["camera_bev"] * 0}
+    assert verify(bundle, backend, steps, frames).divergence().startswith("bev_pool diverges")

@@ -5,6 +5,7 @@ off the grid is simply a key that no site has. Nothing here depends on the data 
 """
 
 import itertools
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -46,7 +47,8 @@ def compact(chosen: Tensor, capacity: int) -> tuple[Tensor, Tensor, Tensor]:
     return torch.searchsorted(rank, slots, right=True).clamp(max=len(chosen) - 1), slots < total, total
 
 
-class Sites(NamedTuple):
+@dataclass(frozen=True)
+class Sites:
     shape: Triple
     keys: Tensor  # Ascending, and then NO_SITE. Key `i` is row `i + 1` of the features; row 0 is for no site.
     count: Tensor

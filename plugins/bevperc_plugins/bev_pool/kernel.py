@@ -5,7 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 POINT_BLOCK = 16  # The published grid has 19 points to an occupied cell, on average.
-WARPS = 2
+WARPS = 4  # With two, 80 channels spill registers.
 
 
 @triton.jit

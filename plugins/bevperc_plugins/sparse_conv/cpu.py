@@ -6,7 +6,7 @@ from torch import Tensor
 
 from bevperc_plugins.capacity import untouched_zeros
 
-GATHERED_VALUES = 2**21  # 8 MB. Much less, and repacking the weights for each product shows.
+GATHERED_VALUES = 2**21  # 8 MB: within the last cache, yet enough to pay for repacking the weights.
 
 
 def convolve(

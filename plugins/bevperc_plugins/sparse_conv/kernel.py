@@ -7,7 +7,7 @@ from torch import Tensor
 ROW_BLOCK = 64
 SMALLEST_BLOCK = 16  # Of a `tl.dot`.
 WIDEST_OUTPUT_BLOCK = 128
-INPUT_BLOCK_BYTES = 64  # 32 halves or 16 floats. Twice that spills registers in fp32.
+INPUT_BLOCK_BYTES = 64  # 32 halves or 16 floats.
 
 
 @triton.jit
