@@ -57,19 +57,24 @@ class Sites:
         column, z = self.keys // (self.shape[2] + 2), self.keys % (self.shape[2] + 2)
         return column // (self.shape[1] + 2) - 1, column % (self.shape[1] + 2) - 1, z - 1
 
-    def rows_of(self, keys: Tensor) -> Tensor:
-        found = torch.searchsorted(self.keys, keys, out_int32=True).clamp_(max=len(self.keys) - 1)
-        present = self.keys.index_select(0, found.flatten()).view_as(keys) == keys
-        return found.add_(1).mul_(present)
+    def rows_above(self, keys: Tensor, height: int) -> list[Tensor]:
+        """The rows at `keys`, and at the places above them. Those keys are consecutive, so one search does."""
+        position, rows = torch.searchsorted(self.keys, keys, out_int32=True), []
+        for step in range(height):
+            position = position.clamp(max=len(self.keys) - 1)
+            present = self.keys.index_select(0, position.flatten()).view_as(keys) == keys + step
+            position = position + present
+            rows.append(position * present)
+        return rows
 
     def neighbours(self, outputs: "Sites", window: Window) -> Tensor:
         """`[output rows, taps]`: our row under each tap of the window."""
         corner = (o * s - p for o, s, p in zip(outputs.coordinates(), window.stride, window.padding, strict=True))
         first_tap = encode(self.shape, *corner).where(outputs.keys != NO_SITE, -NO_SITE)
-        x, y, z = (torch.arange(k, dtype=torch.int32, device=self.keys.device) - 1 for k in window.kernel)
-        offsets = encode(self.shape, x[:, None, None], y[:, None], z).reshape(-1, 1)
         # Tap by tap, the searches come in ascending order, which is far kinder to a cache.
-        return F.pad(self.rows_of(first_tap + offsets).T, (0, 0, 1, 0)).contiguous()
+        columns = self._columns(window.kernel).reshape(-1, 1) - self._columns((1, 1, 1)) + first_tap
+        taps = torch.stack(self.rows_above(columns, window.kernel[2]), dim=1).flatten(0, 1)
+        return F.pad(taps.T, (0, 0, 1, 0)).contiguous()
 
     def downsampled(self, window: Window, capacity: int) -> tuple["Sites", Tensor]:
         """Every site whose window holds one of ours, up to `capacity`; and how many there are in all."""
@@ -88,5 +93,9 @@ class Sites:
 
     def dense_rows(self) -> Tensor:
         """`[x, y, z]`: the row at each place of the grid."""
-        x, y, z = (torch.arange(n, dtype=torch.int32, device=self.keys.device) for n in self.shape)
-        return self.rows_of(encode(self.shape, x[:, None, None], y[:, None], z))
+        return torch.stack(self.rows_above(self._columns(self.shape), self.shape[2]), dim=2)
+
+    def _columns(self, extent: Triple) -> Tensor:
+        """`[x, y]`: the keys of the bottom layer of a box in the grid's corner."""
+        x, y, z = (torch.arange(n, dtype=torch.int32, device=self.keys.device) for n in extent)
+        return encode(self.shape, x[:, None], y, z[:1])
