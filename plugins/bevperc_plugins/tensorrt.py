@@ -35,9 +35,13 @@ def register(trt: ModuleType, device_type: str = "cuda") -> None:
 def make_creator(trt: Any, operator: Operator, device_type: str) -> Any:
     interfaces = (trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime)
 
-    def as_fields(arrays: dict[str, np.ndarray]) -> Any:
-        kind = trt.PluginFieldType.INT32
-        return trt.PluginFieldCollection([trt.PluginField(name, data, kind) for name, data in arrays.items()])
+    class Fields:
+        """TensorRT keeps bare pointers into all three of these, so their owner must outlive its use of them."""
+
+        def __init__(self, values: dict[str, list[int]]) -> None:
+            self.arrays = {name: np.array(value, np.int32) for name, value in values.items()}
+            self.fields = [trt.PluginField(name, data, trt.PluginFieldType.INT32) for name, data in self.arrays.items()]
+            self.collection = trt.PluginFieldCollection(self.fields)
 
     class Plugin(*interfaces):  # type: ignore[misc]
         def __init__(self, attributes: dict[str, int]) -> None:
@@ -48,8 +52,7 @@ def make_creator(trt: Any, operator: Operator, device_type: str) -> Any:
             self.plugin_version = str(VERSION)
             self.num_outputs = 1
             self.attributes = attributes
-            # A field only points at its array, so the plugin keeps them.
-            self.arrays = {name: np.array([value], np.int32) for name, value in attributes.items()}
+            self.fields = Fields({name: [value] for name, value in attributes.items()})
 
         def get_capability_interface(self, kind: Any) -> Any:
             return self
@@ -61,7 +64,7 @@ def make_creator(trt: Any, operator: Operator, device_type: str) -> Any:
             return self.clone()
 
         def get_fields_to_serialize(self) -> Any:
-            return as_fields(self.arrays)
+            return self.fields.collection
 
         def get_output_data_types(self, input_types: Sequence[Any]) -> list[Any]:
             return [input_types[0]]
@@ -81,6 +84,9 @@ def make_creator(trt: Any, operator: Operator, device_type: str) -> Any:
 
         def on_shape_change(self, inputs: Any, outputs: Any) -> None:
             """Nothing to keep: `enqueue` is told the shapes."""
+
+        def set_tactic(self, tactic: int) -> None:
+            """There is only the default one, but the bindings fail if this method is absent."""
 
         def enqueue(
             self,
@@ -104,7 +110,8 @@ def make_creator(trt: Any, operator: Operator, device_type: str) -> Any:
             self.name = operator.name
             self.plugin_namespace = DOMAIN
             self.plugin_version = str(VERSION)
-            self.field_names = as_fields({name: np.empty(0, np.int32) for name in operator.attributes})
+            self.fields = Fields({name: [] for name in operator.attributes})
+            self.field_names = self.fields.collection
 
         def create_plugin(self, name: str, fields: Sequence[Any], phase: Any) -> Any:
             return Plugin({field.name: int(field.data[0]) for field in fields})

@@ -14,6 +14,12 @@ from tests.doubles.tensorrt import describe
 from tests.helpers import needs_gpu, run_program
 from tests.plugins.samples import SAMPLES, TOLERANCE, aggregation_inputs
 
+# For each of these, TensorRT's python/src/infer/pyPlugin.cpp raises "no implementation provided".
+WITHOUT_A_DEFAULT = {
+    *("clone", "attach_to_context", "get_fields_to_serialize", "get_output_data_types", "get_output_shapes"),
+    *("supports_format_combination", "configure_plugin", "on_shape_change", "set_tactic", "enqueue"),
+}
+
 
 @pytest.fixture(scope="module")
 def lean():
@@ -72,11 +78,12 @@ def test_enqueue_is_recorded_on_the_stream_it_is_given(lean, creator, device):
     torch.testing.assert_close(output, expected, atol=1e-5, rtol=1e-5)
 
 
-def test_every_method_is_one_that_tensorrt_calls(lean, creator):
+def test_every_method_is_one_that_tensorrt_calls_and_none_is_missing(lean, creator):
     plugin = create(lean, creator, {"height": 1, "width": 1})
     for ours in (type(plugin), type(creator)):
         theirs = {name for base in ours.__bases__ for name in dir(base)}
         assert {name for name in vars(ours) if not name.startswith("_")} <= theirs
+    assert set(vars(type(plugin))) >= WITHOUT_A_DEFAULT
     assert (plugin.plugin_name, plugin.plugin_version, plugin.plugin_namespace) == (creator.name, "1", DOMAIN)
     assert [field.name for field in creator.field_names] == ["height", "width"]
 
