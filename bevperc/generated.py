@@ -13,6 +13,7 @@ SPEED = 8.0  # Metres a second.
 TURN_RATE = 0.1  # Radians a second.
 MOST_POINTS = 250_000
 POINTS_PER_PATCH = 400
+FEWEST_PATCHES = 8
 PATCH_SPREAD = (3.5, 3.5, 0.25)  # Voxels.
 START = 1.7e9  # Seconds. Real stamps are this large, and float32 cannot subtract them.
 LOOKING_ALONG_Y = np.array([[1.0, 0, 0, 0], [0, 0, 1, 1], [0, -1, 0, -0.3], [0, 0, 0, 1]])
@@ -47,10 +48,11 @@ def _cloud(random: np.random.Generator, config: BevFusionConfig) -> np.ndarray:
 
     An empty stretch would give a head equal scores, and so no one right top-k.
     """
-    count = min(MOST_POINTS, config.max_points, int(1.6 * config.lidar.max_voxels) if config.lidar else MOST_POINTS)
+    count = min(MOST_POINTS, config.max_points, int(1.3 * config.lidar.max_voxels) if config.lidar else MOST_POINTS)
     lowest, highest = np.array(config.range.spans).T
-    patches = random.uniform(lowest, highest, (count // POINTS_PER_PATCH + 1, 3))
-    spread = np.multiply(PATCH_SPREAD, config.lidar.voxel_size if config.lidar else 0.1)
+    patches = random.uniform(lowest, highest, (max(count // POINTS_PER_PATCH, FEWEST_PATCHES), 3))
+    shrink = np.sqrt(count / len(patches) / POINTS_PER_PATCH)  # A small cloud's patches stay as dense.
+    spread = shrink * np.multiply(PATCH_SPREAD, config.lidar.voxel_size if config.lidar else 0.1)
     xyz = random.normal(random.choice(patches, count), spread)
     return np.column_stack([xyz, random.uniform(0, 100, count), random.integers(0, 10, count) / 20]).astype(np.float32)
 

@@ -39,6 +39,10 @@ def test_no_points_and_none_in_range_give_the_same_defined_result(engine, frame)
         assert_close(empty, engine.run(replace(frame, points=np.empty((0, 5), np.float32))))
 
 
+def test_generated_frames_fit_the_capacities(engine, fusion_bundle):
+    assert {engine.run(frame).warnings for frame in frames_for(fusion_bundle, 10)} == {()}
+
+
 def test_a_million_points_are_cut_aloud_and_the_next_frame_is_right(engine, frame):
     before = engine.run(frame)
     points, voxels, sites, *_ = engine.run(replace(frame, points=everywhere(1_000_000))).warnings
