@@ -44,7 +44,7 @@ def _cameras(random: np.random.Generator, config: Config) -> dict[str, Camera]:
 
 
 def _cloud(random: np.random.Generator, config: BevFusionConfig) -> np.ndarray:
-    """Flat patches all over the range, which for the published grid are about as much work as a ten-sweep cloud.
+    """Flat patches all over the range, which on the published grid fill about as many voxels as ten real sweeps.
 
     An empty stretch would give a head equal scores, and so no one right top-k.
     """
