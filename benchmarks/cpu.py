@@ -4,6 +4,7 @@ import argparse
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +26,7 @@ def main() -> None:
     cameras = Bundle(options.bundle).manifest.config.cameras
     cloud = np.fromfile(options.shared / "data/clouds/ten-sweeps.f16", np.float16).reshape(-1, 5).astype(np.float32)
     dataset = NuScenes(options.shared / "data/nuscenes")
-    samples = dataset.samples()[:2]
-    frames = [replace(frame, points=cloud) for frame in dataset.load(samples, cameras, points=False)]
+    frames = [replace(frame, points=cloud) for frame in islice(dataset.frames(cameras=cameras, points=False), 2)]
 
     def yardstick() -> float:
         return float(subprocess.check_output([sys.executable, options.shared / "yardstick.py"]))

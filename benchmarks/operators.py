@@ -37,13 +37,10 @@ def milliseconds(work: Callable[[], object], device: torch.device) -> float:
 def workloads(device: torch.device) -> dict[str, Callable[[], object]]:
     torch.manual_seed(0)
     sparse4d, fusion = _prepared("sparse4d-v3-r50", device), _prepared("bevfusion-det", device)
-    images = load_config("sparse4d-v3-r50").images
-    assert images
+    resize = ResizeImages(load_config("sparse4d-v3-r50")).to(device)
     projections = sparse4d["projections"] / torch.tensor([[704], [256], [1]], device=device)
     points = key_points(random_anchors(900), torch.rand(900, 13, 3) - 0.5).to(device)
-    work: dict[str, Callable[[], object]] = {
-        "resize": partial(ResizeImages(images).to(device), sparse4d["source_rows"])
-    }
+    work: dict[str, Callable[[], object]] = {"resize": partial(resize, sparse4d["source_rows_0"])}
 
     for bits in (32, 16) if device.type == "cuda" else (32,):
         normal = partial(torch.randn, device=device, dtype=getattr(torch, f"float{bits}"))

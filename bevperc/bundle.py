@@ -1,29 +1,30 @@
 """A bundle: the folder that export writes and the runtime reads."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import safetensors.torch
 from pydantic import Field, ValidationError
 from torch import Tensor
 
-from bevperc.config import Config, Strict, describe
+from bevperc.config import Config, Strict, View, describe
 from bevperc.errors import BundleError
-from bevperc.files import scratch_beside, sha256
+from bevperc.files import file_sha256, replacing_folder, sha256
 from bevperc.tensors import TensorSpec
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
+SEAL = "manifest_checksum"
 
 
 class StageEntry(Strict):
     name: str
-    per_camera: bool  # If so, its graph also runs with any other length of first axis.
+    per_camera: bool = False  # If so, its graph also runs with any other length of first axis.
+    imported: bool = False  # If so, it is the user's own graph, and no module of ours equals it.
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
 
@@ -35,11 +36,17 @@ class StageEntry(Strict):
 class Manifest(Strict):
     format_version: int = FORMAT_VERSION
     config: Annotated[Config, Field(discriminator="model")]
+    views: dict[str, View]
     precision: Literal["fp32"]
     random_weights: bool
     stages: tuple[StageEntry, ...]
     state: dict[str, str]  # Each state output, and the input that it becomes in the next frame.
     checksums: dict[str, str]
+
+    @property
+    def seal(self) -> str:
+        """It tells this bundle from any other."""
+        return seal(self.model_dump(mode="json"))
 
 
 class Bundle:
@@ -50,16 +57,26 @@ class Bundle:
         self.manifest = _read_manifest(self.folder / MANIFEST)
 
     def read(self, name: str) -> bytes:
-        file = self.folder / name
-        if not file.is_file():
-            raise BundleError(f"{file} is missing. Copy or export the bundle again.")
-        content = file.read_bytes()
-        if sha256(content) != self.manifest.checksums.get(name):
-            raise BundleError(f"{file} is truncated or altered. Copy or export the bundle again.")
+        content = self._existing(name).read_bytes()
+        self._compare(name, sha256(content))
         return content
+
+    def check_files(self) -> None:
+        """All of them, though a backend reads only some."""
+        for name in self.manifest.checksums:
+            self._compare(name, file_sha256(self._existing(name)))
 
     def weights(self) -> dict[str, Tensor]:
         return safetensors.torch.load(self.read(WEIGHTS))
+
+    def _existing(self, name: str) -> Path:
+        if not (file := self.folder / name).is_file():
+            raise BundleError(f"{file} is missing. Copy or export the bundle again.")
+        return file
+
+    def _compare(self, name: str, checksum: str) -> None:
+        if checksum != self.manifest.checksums.get(name):
+            raise BundleError(f"{self.folder / name} is truncated or altered. Copy or export the bundle again.")
 
 
 def _read_manifest(file: Path) -> Manifest:
@@ -72,30 +89,35 @@ def _read_manifest(file: Path) -> Manifest:
                 f"{file.parent} has bundle format {content['format_version']}, and this bevperc reads up to "
                 f"{FORMAT_VERSION}. Upgrade bevperc."
             )
+        if content.pop(SEAL) != seal(content):
+            raise BundleError(f"{file} has been altered. To change a setting, change the config and export again.")
         return Manifest.model_validate(content)
     except (ValueError, KeyError, TypeError) as error:
         reason = describe(error) if isinstance(error, ValidationError) else repr(error)
         raise BundleError(f"{file} is damaged ({reason}). Copy or export the bundle again.") from error
 
 
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    content = manifest.model_dump(mode="json") | {SEAL: manifest.seal}
+    (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def seal(content: dict[str, Any]) -> str:
+    """Of what the manifest says, so that changed line endings do not matter."""
+    return sha256(json.dumps(content, sort_keys=True, separators=(",", ":")))
+
+
 @contextmanager
 def writing_bundle(folder: Path) -> Iterator[Path]:
     """Yields an empty folder, which takes the place of `folder` only if the block succeeds."""
     folder = folder.resolve()
-    _check_replaceable(folder)
-    new, old = scratch_beside(folder), scratch_beside(folder)
-    new.mkdir()
     try:
-        yield new
-        _check_replaceable(folder)  # An export is slow enough for files to have arrived since.
-        if folder.exists():
-            folder.rename(old)
-        new.rename(folder)
-    finally:
-        if old.exists() and not folder.exists():
-            old.rename(folder)
-        shutil.rmtree(new, ignore_errors=True)
-        shutil.rmtree(old, ignore_errors=True)
+        _check_replaceable(folder)
+        with replacing_folder(folder) as new:
+            yield new
+            _check_replaceable(folder)  # An export is slow enough for files to have arrived since.
+    except OSError as error:
+        raise BundleError(f"Cannot write {folder} ({error}). Whatever was there is unchanged.") from error
 
 
 def _check_replaceable(folder: Path) -> None:
@@ -106,11 +128,12 @@ def _check_replaceable(folder: Path) -> None:
     if folder == Path.cwd():
         raise BundleError("A bundle cannot replace the current folder. Choose another --out.")
     try:  # Only the list of files is read, so that a bundle which no longer opens can be exported again.
-        ours = {MANIFEST, *json.loads((folder / MANIFEST).read_bytes())["checksums"]}
+        content = json.loads((folder / MANIFEST).read_bytes())
+        ours = {MANIFEST, *content["checksums"]} if SEAL in content and WEIGHTS in content["checksums"] else set()
     except (OSError, ValueError, KeyError, TypeError):
         ours = set()
     if others := sorted(path.name for path in folder.iterdir() if path.name not in ours):
         raise BundleError(
-            f"{folder} holds files that no manifest lists ({', '.join(others[:3])}), so it was left "
+            f"{folder} holds files that are not a bundle's ({', '.join(others[:3])}), so it was left "
             "alone. Move them, or choose another --out."
         )

@@ -1,8 +1,8 @@
 """Checks on the numbers that a caller gives us. Each error names the field, what came and what was expected."""
 
-import math
+import reprlib
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,15 +13,37 @@ LATEST_TIMESTAMP = 1e11  # Seconds: the year 5138. Today's stamps in millisecond
 RIGID_TOLERANCE = 1e-2  # Admits a rotation written with three decimals.
 
 
-def on_host(value: Any) -> np.ndarray:
-    return value.detach().cpu().numpy() if hasattr(value, "detach") else np.asarray(value)
+def on_host(field: str, value: Any) -> np.ndarray:
+    try:
+        if hasattr(value, "detach"):
+            return value.detach().cpu().numpy()
+        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        return np.from_dlpack(value) if only_dlpack else np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        raise FrameError(f"{field} is a {type(value).__name__} that NumPy cannot read ({error}).") from error
+
+
+def numbers(field: str, value: ArrayLike, expected: str) -> np.ndarray:
+    """A float64 copy, so that the caller may reuse its own."""
+    array = on_host(field, value)
+    if array.dtype.kind not in "fiu":
+        raise FrameError(f"{field} is {reprlib.repr(value)}; expected {expected}.")
+    if not np.isfinite(array).all():
+        raise FrameError(f"{field} holds NaN or infinity; expected {expected}.")
+    return array.astype(np.float64)
 
 
 def seconds(field: str, value: object) -> float:
-    if not isinstance(value, Real) or not math.isfinite(value) or abs(float(value)) > LATEST_TIMESTAMP:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not -LATEST_TIMESTAMP <= cast(float, value) <= LATEST_TIMESTAMP
+    ):
         raise FrameError(f"{field} is {value!r}; expected a number of seconds.")
-    if isinstance(value, np.float32) and np.spacing(abs(value)) > 1e-3:
-        raise FrameError(f"{field} is a float32, which at {value} cannot tell milliseconds apart; expected a float64.")
+    if isinstance(value, np.float32 | np.float16) and np.spacing(abs(value)) > 1e-3:
+        raise FrameError(
+            f"{field} is a {value.dtype}, which at {value} cannot tell milliseconds apart; expected a float64."
+        )
     return float(value)
 
 
@@ -47,14 +69,7 @@ def rigid(field: str, value: ArrayLike) -> np.ndarray:
 
 
 def _matrix(field: str, value: ArrayLike, size: int) -> np.ndarray:
-    """A float64 copy, so that the caller may reuse its own."""
-    expected = f"expected a {size}x{size} matrix of finite numbers"
-    try:
-        matrix = on_host(value).astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise FrameError(f"{field} is {value!r}; {expected}.") from error
-    if matrix.shape != (size, size):
-        raise FrameError(f"{field} has shape {list(matrix.shape)}; {expected}.")
-    if not np.isfinite(matrix).all():
-        raise FrameError(f"{field} holds NaN or infinity; {expected}.")
+    expected = f"a {size}x{size} matrix of finite numbers"
+    if (matrix := numbers(field, value, expected)).shape != (size, size):
+        raise FrameError(f"{field} has shape {list(matrix.shape)}; expected {expected}.")
     return matrix

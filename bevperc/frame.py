@@ -6,8 +6,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-POINT_COLUMNS = 5
-LONGEST_GAP = 2.0  # Seconds. After a longer one, earlier frames and scans no longer count.
+MOST_POINTS = 2**24  # In one frame.
+NUSCENES_CAMERAS = ("CAM_FRONT", "CAM_FRONT_RIGHT", "CAM_FRONT_LEFT", "CAM_BACK", "CAM_BACK_LEFT", "CAM_BACK_RIGHT")
 
 Array = Any  # A NumPy array, a tensor, or a GPU array with DLPack or `__cuda_array_interface__`.
 
@@ -15,11 +15,13 @@ Array = Any  # A NumPy array, a tensor, or a GPU array with DLPack or `__cuda_ar
 @dataclass
 class Camera:
     image: Array
-    """uint8 `[height, width, 3]` in RGB order (OpenCV reads BGR), free of lens distortion."""
+    """uint8 `[height, width, 3]` in RGB order (OpenCV reads BGR)."""
     intrinsics: ArrayLike
     """3x3, in the pixels of `image`."""
     extrinsics: ArrayLike
     """4x4, from the camera's axes (x right, y down, z forward) to the frame's reference axes."""
+    distortion: ArrayLike | None = None
+    """OpenCV's k1, k2, p1, p2, k3 and any further coefficients. The image is rectified, keeping `intrinsics`."""
 
 
 @dataclass
@@ -34,8 +36,9 @@ class Frame:
     """In seconds."""
     pose: ArrayLike
     """4x4, from the reference axes to any fixed world axes."""
-    cameras: Mapping[str, Camera] = field(default_factory=dict)
+    cameras: Mapping[str, Camera | None] = field(default_factory=dict)
+    """Every camera of the bundle. One that is None is masked for this frame."""
     points: Array | None = None
-    """`[n, 5]`: x, y, z, intensity (0 to 255) and age in seconds; see `SweepBuffer`. Camera-only models ignore it."""
+    """The columns of training; for the published models x, y, z, intensity and age. See `SweepBuffer`."""
     scene: str | None = None
     """The stream forgets its history whenever this changes."""

@@ -24,23 +24,23 @@ def generated_frames(config: Config, count: int, seed: int = 0) -> Iterator[Fram
     random = np.random.default_rng(seed)
     timestamp, pose = START, _transform(yaw=0.7, x=400.0, y=1100.0)
     for _ in range(count):
-        points = _cloud(random, config) if isinstance(config, BevFusionConfig) and config.point_range else None
+        points = _cloud(random, config) if isinstance(config, BevFusionConfig) and config.cloud else None
         yield Frame(timestamp, pose, _cameras(random, config), points)
         step = random.uniform(0.05, 0.5)
         timestamp, pose = timestamp + step, pose @ _transform(yaw=TURN_RATE * step, y=SPEED * step)
 
 
-def _cameras(random: np.random.Generator, config: Config) -> dict[str, Camera]:
-    if not config.images:
-        return {}
-    height, width = config.images.source_size
-    focal = width / 2 / np.tan(FIELD_OF_VIEW / 2)
-    intrinsics = np.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
+def _cameras(random: np.random.Generator, config: Config) -> dict[str, Camera | None]:
     headings = np.linspace(0, 2 * np.pi, len(config.cameras), endpoint=False)
     # The mounts wobble, as they seem to on a rig whose cameras fire at different times.
     mounts = [_transform(yaw + random.normal(0, 0.005)) @ LOOKING_ALONG_Y for yaw in headings]
-    cameras = [Camera(_picture(random, height, width), intrinsics, mount) for mount in mounts]
-    return dict(zip(config.cameras, cameras, strict=True))
+    cameras: dict[str, Camera | None] = {}
+    for (name, view), mount in zip(config.views.items(), mounts, strict=True):
+        height, width = view.source_size
+        focal = width / 2 / np.tan(FIELD_OF_VIEW / 2)
+        intrinsics = np.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
+        cameras[name] = Camera(_picture(random, height, width), intrinsics, mount)
+    return cameras
 
 
 def _cloud(random: np.random.Generator, config: BevFusionConfig) -> np.ndarray:
@@ -54,7 +54,8 @@ def _cloud(random: np.random.Generator, config: BevFusionConfig) -> np.ndarray:
     shrink = np.sqrt(count / len(patches) / POINTS_PER_PATCH)  # A small cloud's patches stay as dense.
     spread = shrink * np.multiply(PATCH_SPREAD, config.lidar.voxel_size if config.lidar else 0.1)
     xyz = random.normal(random.choice(patches, count), spread)
-    return np.column_stack([xyz, random.uniform(0, 100, count), random.integers(0, 10, count) / 20]).astype(np.float32)
+    highest_values = [100 if name == "intensity" else 0.5 for name in config.points.columns[3:]]
+    return np.column_stack([xyz, random.uniform(0, highest_values, (count, len(highest_values)))]).astype(np.float32)
 
 
 def _transform(yaw: float, x: float = 0.0, y: float = 0.0) -> np.ndarray:

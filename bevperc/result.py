@@ -1,6 +1,6 @@
 """What the engine hands back. The arrays are the caller's to keep."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,8 +15,8 @@ class Boxes:
     """`[n, 3]`: length (along the heading), width, height."""
     yaws: np.ndarray
     """`[n]`, anticlockwise from +x."""
-    velocities: np.ndarray
-    """`[n, 2]`, over the ground."""
+    velocities: np.ndarray | None
+    """`[n, 2]`, over the ground, if the model's head has them."""
     scores: np.ndarray
     labels: np.ndarray
     """`[n]`, indices into `Engine.classes`."""
@@ -38,7 +38,7 @@ class Map:
     """A grid in the frame's reference axes. Cell (i, j) is centred at `corner + (i + 0.5, j + 0.5) * cell`."""
 
     probabilities: np.ndarray
-    """`[class, x, y]`. Classes can overlap, so they do not sum to one."""
+    """`[class, x, y]`. The built-in heads' classes can overlap, so they do not sum to one."""
     classes: tuple[str, ...]
     corner: tuple[float, float]
     cell: float
@@ -51,4 +51,6 @@ class Result:
     boxes: Boxes | None
     map: Map | None = None
     warnings: tuple[str, ...] = ()
-    """What was dropped, capped or reset in this frame."""
+    """What was dropped, masked, capped or reset in this frame."""
+    outputs: dict[str, np.ndarray] = field(default_factory=dict)
+    """Those of the user's own head, by their names in its ONNX file."""

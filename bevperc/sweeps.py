@@ -1,63 +1,88 @@
 """Accumulating single LiDAR scans into the cloud that a model reads."""
 
+import logging
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import ValidationError
 
 from bevperc import checks
-from bevperc.errors import FrameError
-from bevperc.frame import LONGEST_GAP, POINT_COLUMNS
+from bevperc.config import PointConfig, describe
+from bevperc.continuity import Moment
+from bevperc.errors import ConfigError, FrameError
+
+logger = logging.getLogger(__name__)
 
 OWN_ROOF = 1.0  # Metres. Earlier scans lose the points this close in both x and y: they would trail the vehicle.
+PUBLISHED = PointConfig()
 
 
 class _Scan(NamedTuple):
+    moment: Moment
     points: np.ndarray
-    away_from_roof: np.ndarray
-    timestamp: float
-    pose: np.ndarray
+    as_sweep: np.ndarray
 
 
 class SweepBuffer:
-    """Keeps the newest scan and up to `sweeps` before it. The published models were trained with nine."""
+    """Keeps the newest scan and up to `sweeps` before it.
 
-    def __init__(self, sweeps: int = 9) -> None:
-        self._sweeps = sweeps
+    The defaults are the published models'. `Engine.sweep_buffer` makes one with a bundle's own settings.
+    """
+
+    def __init__(
+        self,
+        sweeps: int = PUBLISHED.sweeps,
+        *,
+        columns: Sequence[str | int] = PUBLISHED.columns,
+        drop_close: bool = PUBLISHED.drop_close,
+        pad_lone_scan: bool = PUBLISHED.pad_lone_scan,
+    ) -> None:
+        settings = {"sweeps": sweeps, "columns": columns, "drop_close": drop_close, "pad_lone_scan": pad_lone_scan}
+        try:
+            self._config = PointConfig.model_validate(settings)
+        except ValidationError as error:
+            raise ConfigError(f"SweepBuffer: {describe(error)}") from error
         self._scans: deque[_Scan] = deque(maxlen=sweeps + 1)
 
     def add(self, scan: ArrayLike, timestamp: float, pose: ArrayLike) -> None:
-        """`scan` is `[n, 4 or more]`: x, y, z and intensity in the reference axes, which `pose` places in the world.
+        """`scan` is x, y, z, intensity and any further columns, in the reference axes that `pose` places in the world.
 
-        Earlier scans are forgotten if time has gone backwards, or forwards by more than two seconds.
+        Earlier scans are forgotten if time has gone backwards or on by over two seconds, or the pose has jumped.
         """
-        points = checks.on_host(scan)
-        if points.ndim != 2 or points.shape[1] < 4 or points.dtype.kind != "f":
-            raise FrameError(f"scan is {points.dtype}{list(points.shape)}; expected floats [n, 4]: x, y, z, intensity.")
-        points = points[:, :4].astype(np.float32)
+        raw, sources = checks.on_host("scan", scan), self._config.scan_columns
+        needed = 1 + max(column for column in sources if column is not None)
+        if raw.ndim != 2 or raw.shape[1] < needed or raw.dtype.kind != "f":
+            names = "x, y, z" + ", intensity" * (needed > 3) + " and further columns" * (needed > 4)
+            raise FrameError(f"scan is {raw.dtype}{list(raw.shape)}; expected floats [n, {needed}]: {names}.")
+        moment = Moment(checks.seconds("timestamp", timestamp), checks.rigid("pose", pose))
+        points = np.zeros((len(raw), len(sources)), np.float32)
+        for index, column in enumerate(sources):
+            if column is not None:
+                points[:, index] = raw[:, column]
         on_roof = (np.abs(points[:, 0]) < OWN_ROOF) & (np.abs(points[:, 1]) < OWN_ROOF)
-        newest = _Scan(points, points[~on_roof], checks.seconds("timestamp", timestamp), checks.rigid("pose", pose))
-        if self._scans and not 0 <= newest.timestamp - self._scans[0].timestamp <= LONGEST_GAP:
+        if self._scans and self._config.sweeps and (reason := moment.break_since(self._scans[0].moment)):
+            logger.warning("%s, so the earlier scans were forgotten.", reason)
             self.reset()
-        self._scans.appendleft(newest)
+        self._scans.appendleft(_Scan(moment, points, points[~on_roof] if self._config.drop_close else points))
 
     def points(self) -> np.ndarray:
         """`Frame.points` for the newest scan's moment: that scan, then the earlier ones moved into its axes."""
         if not self._scans:
             raise FrameError("The sweep buffer is empty. Add a scan first.")
         newest, *earlier = self._scans
-        earlier = earlier or [newest] * self._sweeps  # Training padded a lone scan with copies of itself.
-        cloud = np.zeros((len(newest.points) + sum(len(s.away_from_roof) for s in earlier), POINT_COLUMNS), np.float32)
-        end = len(newest.points)
-        cloud[:end, :4] = newest.points
-        world_to_newest = np.linalg.inv(newest.pose)
+        if not earlier and self._config.pad_lone_scan:
+            earlier = [newest] * self._config.sweeps
+        cloud, end = np.concatenate([newest.points, *(scan.as_sweep for scan in earlier)]), len(newest.points)
         for scan in earlier:
-            part = cloud[end : end + len(scan.away_from_roof)]
+            part = cloud[end : end + len(scan.as_sweep)]
             end += len(part)
-            part[:, :4], part[:, 4] = scan.away_from_roof, newest.timestamp - scan.timestamp
+            if (age := self._config.age_column) is not None:
+                part[:, age] = newest.moment.timestamp - scan.moment.timestamp
             if scan is not newest:
-                to_newest = world_to_newest @ scan.pose
+                to_newest = newest.moment.axes_from(scan.moment)
                 # Rounded after the rotation and again after the translation, as in training.
                 part[:, :3] = part[:, :3] @ to_newest[:3, :3].T
                 part[:, :3] += to_newest[:3, 3]

@@ -3,7 +3,7 @@ model: bevfusion
 checkpoint: https://download.openmmlab.com/mmdetection3d/v1.1.0_models/bevfusion/bevfusion_lidar-cam_voxel0075_second_secfpn_8xb4-cyclic-20e_nus-3d-5239b1af.pth
 range: {x: [-54, 54], y: [-54, 54], z: [-5, 3]}
 cameras: [CAM_FRONT, CAM_FRONT_RIGHT, CAM_FRONT_LEFT, CAM_BACK, CAM_BACK_LEFT, CAM_BACK_RIGHT]
-images: {source_size: [900, 1600], input_size: [256, 704], scale: 0.48}
+images: {source_size: [900, 1600], input_size: [256, 704], scale: 0.48, pad_to_largest: true}
 camera: {lift: depth-lss, cell: 0.3}
 lidar: {voxel_size: [0.075, 0.075, 0.2], max_voxels: 160000}
 decoder: {type: second}

@@ -5,11 +5,11 @@ import pytest
 import torch
 from hypothesis import settings
 
-from bevperc.config import load_config
+from bevperc.cli import main
 from bevperc.export import export
 from bevperc.generated import generated_frames
 from tests.datasets.dataroot import write_dataroot
-from tests.helpers import HAS_GPU, TINY_ALTERNATIVE, TINY_V2, fusion_config
+from tests.helpers import HAS_GPU, TINY_ALTERNATIVE, TINY_V2, fusion_config, sparse4d_config
 
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # Read when a kernel's module is imported.
@@ -39,13 +39,13 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def v3_bundle(tmp_path_factory):
-    return export("sparse4d-demo", tmp_path_factory.mktemp("v3") / "bundle", random_weights=True)
+    return export(sparse4d_config(), tmp_path_factory.mktemp("v3") / "bundle", random_weights=True)
 
 
 @pytest.fixture(scope="session")
 def v2_bundle(tmp_path_factory):
     """Odd sizes throughout, and small enough for Triton's interpreter."""
-    config = load_config("sparse4d-demo", **TINY_V2)
+    config = sparse4d_config(TINY_V2)
     return export(config, tmp_path_factory.mktemp("v2") / "bundle", random_weights=True)
 
 
@@ -76,7 +76,7 @@ def bundle_copy(v2_bundle, tmp_path):
 @pytest.fixture
 def frames():
     """Frames for `v3_bundle`."""
-    return list(generated_frames(load_config("sparse4d-demo"), 4))
+    return list(generated_frames(sparse4d_config(), 4))
 
 
 @pytest.fixture
@@ -85,3 +85,18 @@ def dataroot(frames, tmp_path):
     pytest.importorskip("nuscenes")
     scenes = {"scene-0103": frames[:2], "scene-0916": frames[2:], "scene-0061": frames[:1]}
     return write_dataroot(tmp_path / "données [b]", scenes)
+
+
+@pytest.fixture
+def bevperc(capsys, tmp_path, monkeypatch):
+    """Runs a command in an empty folder, checks its exit status, and returns all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        printed = "".join(capsys.readouterr())
+        assert stopped.value.code == status, printed
+        return printed
+
+    return run

@@ -11,13 +11,29 @@ import torch
 from bevperc.bundle import Bundle
 from bevperc.config import load_config
 from bevperc.generated import generated_frames
+from bevperc.models import create_model
+from bevperc.models.weights import load_stages, random_weights
+from bevperc.runtime.transfer import Transfer
+from bevperc.runtime.validation import checked
 
 ROOT = Path(__file__).parent.parent
 HAS_GPU = torch.cuda.is_available()
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
 needs_interpreter = pytest.mark.skipif(HAS_GPU, reason="with a GPU, Triton's interpreter is off")
 
-TINY_V2 = {
+TINY_V3 = {
+    "checkpoint": None,
+    "cameras": ["front", "left", "back", "right"],
+    "classes": ["car", "bicycle", "pedestrian"],
+    "images": {"source_size": [180, 320], "input_size": [64, 160]},
+    "backbone": {"depth": 14, "width": 8},
+    "width": 64,
+    "layers": 3,
+    "instances": 96,
+    "bank_size": 64,
+    "boxes": 40,
+}
+TINY_V2 = TINY_V3 | {
     "version": 2,
     "cameras": ["CAM_FRONT", "CAM_BACK", "CAM_BACK_LEFT"],
     "images": {"source_size": [75, 131], "input_size": [37, 90]},
@@ -82,12 +98,32 @@ TINY_ALTERNATIVE = TINY_FUSION | {
 }
 
 
+def sparse4d_config(base=TINY_V3, **changes):
+    return load_config("sparse4d-v3-r50", **base | changes)
+
+
 def fusion_config(base=TINY_FUSION, **changes):
     return load_config("bevfusion-det", **base | changes)
 
 
 def frames_for(bundle, count, seed=0):
     return list(generated_frames(Bundle(bundle).manifest.config, count, seed))
+
+
+def run_modules(config, frame, weights=None):
+    """A first frame's result straight from the model's modules, which spares a test an export."""
+    model = create_model(config)
+    inputs = Transfer(model.inputs, torch.device("cpu"))
+    inputs.upload(model.feed(checked(frame, config.views, config.cloud), None))
+    known = inputs.on_device.tensors | {name: state.spec.zeros() for name, state in model.state.items()}
+    with torch.no_grad():
+        for stage in (model.preparation(), *load_stages(model, weights or random_weights(model)).values()):
+            known |= stage.run(known)
+    return model.finish({name: known[name].numpy() for name in model.results})
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def run_program(name, *arguments, without=()):
@@ -108,7 +144,10 @@ def assert_identical(a, b, *, ids=True):
 def match(expected, actual, tolerance=2e-3):
     """Asserts that two `Boxes` are one set, and returns the pairs of track ids that this implies."""
     a, b = (
-        np.column_stack([x.centers, x.sizes, np.sin(x.yaws), np.cos(x.yaws), x.velocities, x.scores, x.labels])
+        np.column_stack(
+            [x.centers, x.sizes, np.sin(x.yaws), np.cos(x.yaws), x.scores, x.labels]
+            + [x.velocities] * (x.velocities is not None)
+        )
         for x in (expected, actual)
     )
     distance = np.abs(a[:, None] - b[None]).max(2)

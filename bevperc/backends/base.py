@@ -15,10 +15,10 @@ class Backend(ABC):
     name: str
     capturable: bool  # Whether, on a GPU, its runners may be recorded in a CUDA graph.
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, stream: torch.cuda.Stream | None = None) -> None:
         self.device = device
         # Not the default stream, on which nothing can be captured and TensorRT synchronizes.
-        self.stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self.stream = stream or (torch.cuda.Stream(device) if device.type == "cuda" else None)
 
     @abstractmethod
     def load(self, bundle: Bundle) -> dict[str, Runner]:

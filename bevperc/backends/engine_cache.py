@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import bevperc_plugins
+from bevperc.errors import BackendError
 from bevperc.files import cache_folder, replacing, sha256
 
 logger = logging.getLogger(__name__)
@@ -25,10 +26,19 @@ def cached(file: Path, build: Callable[[], bytes]) -> bytes:
             return engine
         logger.warning("The cached engine %s is damaged; building it again", file)
     engine = build()
-    for path, content in ((file, engine), (checksum, sha256(engine).encode())):
-        with replacing(path) as scratch:
-            scratch.write_bytes(content)
+    store(file, engine)
+    store(checksum, sha256(engine).encode())
     return engine
+
+
+def store(file: Path, content: bytes) -> None:
+    try:
+        with replacing(file) as scratch:
+            scratch.write_bytes(content)
+    except OSError as error:
+        raise BackendError(
+            f"Cannot write to the engine cache, {file.parent}: {error.strerror}. Set BEVPERC_CACHE to another folder."
+        ) from error
 
 
 @functools.cache

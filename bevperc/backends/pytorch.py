@@ -3,6 +3,8 @@
 import torch
 
 from bevperc.backends.base import Backend
+from bevperc.backends.graph import read_graph
+from bevperc.backends.onnx_runtime import OnnxRuntime
 from bevperc.backends.per_camera import camera_by_camera
 from bevperc.backends.precision import exact_arithmetic
 from bevperc.bundle import Bundle
@@ -26,7 +28,14 @@ class PyTorch(Backend):
         if self.compiled:
             for stage in stages.values():
                 stage.compile(dynamic=False)
-        return {name: module_runner(stage, self.device) for name, stage in stages.items()}
+        return {name: module_runner(stage, self.device) for name, stage in stages.items()} | self.load_imported(bundle)
+
+    def load_imported(self, bundle: Bundle) -> dict[str, Runner]:
+        """A user's own graph has no module, so ONNX Runtime runs it, on our stream."""
+        imported = [stage for stage in bundle.manifest.stages if stage.imported]
+        self.capturable = not imported
+        runtime = OnnxRuntime(self.device, self.stream)
+        return {stage.name: runtime.load_stage(stage, read_graph(bundle, stage)) for stage in imported}
 
 
 def module_runner(stage: Stage, device: torch.device) -> Runner:

@@ -1,6 +1,7 @@
 """The `bevperc` command. Each command imports PyTorch and the rest only once it runs."""
 
 import logging
+import signal
 import sys
 
 import typer
@@ -33,6 +34,7 @@ def main(arguments: list[str] | None = None) -> None:
     logger = logging.getLogger("bevperc")
     logger.addHandler(_messages)
     logger.setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that scratch files are removed.
     try:
         app(arguments, prog_name="bevperc")
     except (BevpercError, OSError) as error:  # An OSError is a full disk, a read-only folder or the like.

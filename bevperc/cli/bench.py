@@ -17,6 +17,7 @@ def bench(
     frames: Annotated[int, Option(min=1, help="How many frames to time, after the warm-up.")] = 30,
     json_file: Annotated[Path | None, Option("--json", dir_okay=False, help="Write every figure here.")] = None,
     nuscenes: options.Root = None,
+    recording: options.Recording = None,
     version: options.Version = None,
     split: options.Split = None,
     scene: options.Scene = None,
@@ -30,9 +31,20 @@ def bench(
     from bevperc.runtime.benchmark import benchmark
 
     config = options.open_bundle(bundle).manifest.config
-    held = list(options.Source(nuscenes, version, split, scene, limit).first_frames(config, FRAMES_HELD))
+    held = list(
+        options.first_frames(
+            config,
+            FRAMES_HELD,
+            limit,
+            nuscenes=nuscenes,
+            recording=recording,
+            version=version,
+            split=split,
+            scene=scene,
+        )
+    )
     figures = benchmark(bundle, select_backend(backend, device, plugins=plugins), held, frames)
-    figures["source"] = "nuscenes" if nuscenes else "generated"
+    figures["source"] = "nuscenes" if nuscenes else "recording" if recording else "generated"
 
     graph = ", one CUDA graph" if figures["cuda_graph"] else ""
     lines = {

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -8,23 +9,34 @@ from bevperc.errors import ConfigError
 
 
 def export(
-    config: Annotated[str, Option(help="A preset, such as sparse4d-v3-r50, or a YAML file.")],
+    config: Annotated[
+        str | None,
+        Option(help="A preset, a YAML file of ours, or a training run's config. By default, the checkpoint's own."),
+    ] = None,
     checkpoint: Annotated[str | None, Option(help="A file or URL. By default, the one the config names.")] = None,
     out: Annotated[Path | None, Option(help="By default, engines/<the config's name>.")] = None,
     cameras: Annotated[str | None, Option(help="Your rig's camera names, with commas between them.")] = None,
+    image_size: Annotated[str | None, Option(metavar="WIDTHxHEIGHT", help="Of your cameras' images.")] = None,
     precision: Annotated[str, Option(help="Only fp32 is supported.")] = "fp32",
     random_weights: Annotated[bool, Option("--random-weights", help="Use no checkpoint; for timing.")] = False,
 ) -> None:
     """Turn a checkpoint into a bundle of ONNX stages."""
-    from bevperc.config import load_config
-
     if precision != "fp32":
         raise ConfigError(f"--precision {precision} is not supported. Use fp32.")
-    overrides = {} if cameras is None else {"cameras": [name.strip() for name in cameras.split(",")]}
-    loaded = load_config(config, **overrides)
+    size = re.fullmatch(r"(\d+)[xX](\d+)", image_size or "")
+    if image_size is not None and not size:
+        raise ConfigError(f"--image-size is {image_size!r}; expected the width and height, as in 1920x1080.")
 
     from bevperc.export import export as export_bundle
 
-    out = out or Path("engines") / Path(config).stem
-    bundle = open_bundle(export_bundle(loaded, out, checkpoint=checkpoint, random_weights=random_weights))
+    out = out or Path("engines") / Path((config or checkpoint or "").partition("?")[0]).stem
+    export_bundle(
+        config,
+        out,
+        checkpoint=checkpoint,
+        cameras=None if cameras is None else [name.strip() for name in cameras.split(",")],
+        source_size=(int(size[2]), int(size[1])) if size else None,
+        random_weights=random_weights,
+    )
+    bundle = open_bundle(out)
     print(f"Wrote {out}: {', '.join(stage.file for stage in bundle.manifest.stages)}")

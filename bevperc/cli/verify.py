@@ -8,6 +8,7 @@ DIVERGED = 1
 def verify(
     bundle: options.BundlePath,
     nuscenes: options.Root = None,
+    recording: options.Recording = None,
     version: options.Version = None,
     split: options.Split = None,
     scene: options.Scene = None,
@@ -24,7 +25,16 @@ def verify(
 
     opened = options.open_bundle(bundle)
     config = opened.manifest.config
-    frames = options.Source(nuscenes, version, split, scene, limit).first_frames(config, verification.FRAMES)
+    frames = options.first_frames(
+        config,
+        verification.FRAMES,
+        limit,
+        nuscenes=nuscenes,
+        recording=recording,
+        version=version,
+        split=split,
+        scene=scene,
+    )
     chosen = select_backend(backend, device, plugins=plugins)
     print(f"Comparing {chosen.name} on {chosen.device} with fp32 PyTorch")
     report = verification.verify(opened, chosen, load_steps(create_model(config), opened, chosen), frames)

@@ -1,23 +1,18 @@
 """nuScenes keyframes as frames, through the devkit."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import chain, pairwise
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
+from bevperc.config import PointConfig
+from bevperc.datasets.scene import Lidar, Sample, Scan, Scene, Shot
 from bevperc.errors import DatasetError
-from bevperc.frame import Camera, Frame
-from bevperc.sweeps import SweepBuffer
+from bevperc.frame import NUSCENES_CAMERAS, Frame
 
-CAMERAS = ("CAM_FRONT", "CAM_FRONT_RIGHT", "CAM_FRONT_LEFT", "CAM_BACK", "CAM_BACK_LEFT", "CAM_BACK_RIGHT")
 REFERENCE_SENSOR = "LIDAR_TOP"
-SWEEPS = 9
+SCAN_COLUMNS = ("x", "y", "z", "intensity", "ring")
 # Each version's splits, the default first.
 SPLITS = {"v1.0-trainval": ("val", "train"), "v1.0-mini": ("mini_val", "mini_train"), "v1.0-test": ("test",)}
 
@@ -42,13 +37,11 @@ class Placement(NamedTuple):
         return matrix
 
 
-@dataclass(frozen=True)
-class Sample:
-    """A keyframe's place and time, without its sensor data."""
+class Keyframe(NamedTuple):
+    """What a submission needs to know of a sample."""
 
     token: str
     scene: str
-    timestamp: float
     reference_to_ego: Placement
     ego_to_world: Placement
 
@@ -61,7 +54,7 @@ class NuScenes:
     """A dataroot. With no `version`, it is the first of trainval, mini and test that is there."""
 
     def __init__(self, root: str | Path, version: str | None = None) -> None:
-        self.root = Path(root)
+        self.root = Path(root).resolve()
         present = sorted(tables.parent.name for tables in self.root.glob("*/sample.json"))
         self.version = version or next((name for name in [*SPLITS, *present] if name in present), "v1.0-trainval")
         if self.version not in present:
@@ -72,57 +65,49 @@ class NuScenes:
         except ImportError as error:
             raise DatasetError(f"Cannot import the devkit ({error}). Install bevperc's `nuscenes` extra.") from error
         try:
-            self._tables = Devkit(self.version, str(self.root), verbose=False)
+            self.tables = Devkit(self.version, str(self.root), verbose=False)
         except (AssertionError, OSError, ValueError, KeyError) as error:
             raise DatasetError(f"The devkit cannot read {self.root / self.version}: {error!r}") from error
+        self._samples: dict[str, list[dict[str, Any]]] = {}
+        for record in sorted(self.tables.sample, key=lambda record: record["timestamp"]):
+            self._samples.setdefault(self.tables.get("scene", record["scene_token"])["name"], []).append(record)
 
     def frames(
         self,
         split: str | None = None,
         *,
         scene: str | None = None,
-        cameras: Sequence[str] = CAMERAS,
-        points: bool = True,
+        cameras: Sequence[str] = NUSCENES_CAMERAS,
+        points: PointConfig | bool = True,
     ) -> Iterator[Frame]:
-        """`points=False` reads no LiDAR files, which a camera-only model does not need."""
-        return self.load(self.samples(split, scene=scene), cameras, points=points)
+        """`points=False` reads no LiDAR files, and True gives the cloud that the published models read."""
+        cloud = points if isinstance(points, PointConfig) else PointConfig() if points else None
+        names = self.scene_names(split, scene)
+        return (frame for name in names for frame in self.scene(name, cameras, cloud).frames())
 
-    def samples(self, split: str | None = None, *, scene: str | None = None) -> list[Sample]:
-        """Scene by scene, in time order. With neither `split` nor `scene`, the version's validation split."""
-        names = {record["token"]: record["name"] for record in self._tables.scene}
+    def scene_names(self, split: str | None = None, scene: str | None = None) -> list[str]:
+        """In time order. With neither `split` nor `scene`, those of the version's validation split."""
         if scene is None and split is None and self.version in SPLITS:
             split = SPLITS[self.version][0]
-        wanted = set(names.values()) if split is None else self._scenes_in(split)
-        if scene is not None:
-            wanted &= {scene}
-        scenes: dict[str, list[Sample]] = {}
-        for record in sorted(self._tables.sample, key=lambda record: record["timestamp"]):
-            if (name := names[record["scene_token"]]) in wanted:
-                scenes.setdefault(name, []).append(self._sample(record, name))
-        if not scenes:
+        wanted = self._samples.keys() if split is None else self._scenes_in(split)
+        if not (names := [name for name in self._samples if name in wanted and scene in (None, name)]):
             asked = " in ".join(part for part in (scene, split and f"the split {split}") if part)
             raise DatasetError(f"{self.root / self.version} has no samples of {asked}. Check --scene and --split.")
-        return [sample for samples in scenes.values() for sample in samples]
+        return names
 
-    def load(self, samples: Sequence[Sample], cameras: Sequence[str], *, points: bool) -> Iterator[Frame]:
-        """The samples' frames. Each is read in the background while the one before it is in use."""
-        with ThreadPoolExecutor(min(len(cameras) + 1, os.cpu_count() or 1)) as pool:
+    def scene(self, name: str, cameras: Sequence[str], cloud: PointConfig | None) -> Scene:
+        samples = []
+        for record in self._samples[name]:
+            pose = self.keyframe(token := record["token"]).pose
+            shots = {camera: self._shot(token, camera, pose) for camera in cameras}
+            scans = self._scans(token, cloud.sweeps) if cloud else ()
+            samples.append(Sample(token, record["timestamp"] / 1e6, pose, shots, scans))
+        return Scene(name, samples, Lidar(SCAN_COLUMNS, cloud) if cloud else None)
 
-            def start(sample: Sample) -> Callable[[], Frame]:
-                images = {name: pool.submit(self._camera, sample, name) for name in cameras}
-                cloud = pool.submit(self._cloud, sample) if points else None
-                return lambda: Frame(
-                    sample.timestamp,
-                    sample.pose,
-                    {name: image.result() for name, image in images.items()},
-                    cloud.result() if cloud else None,
-                    sample.scene,
-                )
-
-            # `pairwise` looks one ahead, which starts the next sample before this one is handed over.
-            for finish, _ in pairwise(chain(map(start, samples), [None])):
-                assert finish
-                yield finish()
+    def keyframe(self, token: str) -> Keyframe:
+        mount, ego = self._mount_and_ego(self._recording(token, REFERENCE_SENSOR))
+        scene = self.tables.get("scene", self.tables.get("sample", token)["scene_token"])
+        return Keyframe(token, scene["name"], Placement.of(mount), Placement.of(ego))
 
     def _scenes_in(self, split: str) -> set[str]:
         from nuscenes.utils.splits import create_splits_scenes
@@ -134,49 +119,34 @@ class NuScenes:
             raise DatasetError(f"{self.version} has no split {split!r}. Choose from {', '.join(known)}.")
         return set(splits[split])
 
-    def _sample(self, record: dict[str, Any], scene: str) -> Sample:
-        mount, ego = self._mount_and_ego(self._recording(record["token"], REFERENCE_SENSOR))
-        return Sample(record["token"], scene, record["timestamp"] / 1e6, Placement.of(mount), Placement.of(ego))
-
     def _recording(self, token: str, channel: str) -> dict[str, Any]:
-        channels = self._tables.get("sample", token)["data"]
+        channels = self.tables.get("sample", token)["data"]
         if channel not in channels:
             raise DatasetError(
                 f"The sample {token} has no {channel}, only {', '.join(channels)}. "
                 "Export the bundle with the dataset's names in --cameras."
             )
-        return self._tables.get("sample_data", channels[channel])
+        return self.tables.get("sample_data", channels[channel])
 
     def _mount_and_ego(self, recording: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The sensor's mount, and the vehicle's pose at the moment when that sensor fired."""
-        mount = self._tables.get("calibrated_sensor", recording["calibrated_sensor_token"])
-        return mount, self._tables.get("ego_pose", recording["ego_pose_token"])
+        mount = self.tables.get("calibrated_sensor", recording["calibrated_sensor_token"])
+        return mount, self.tables.get("ego_pose", recording["ego_pose_token"])
 
     def _to_world(self, recording: dict[str, Any]) -> np.ndarray:
         mount, ego = self._mount_and_ego(recording)
         return Placement.of(ego).matrix() @ Placement.of(mount).matrix()
 
-    def _camera(self, sample: Sample, name: str) -> Camera:
-        recording = self._recording(sample.token, name)
-        try:
-            with Image.open(file := self.root / recording["filename"]) as image:
-                pixels = np.array(image.convert("RGB"))
-        except OSError as error:
-            raise DatasetError(f"Cannot read the image {file}: {error}") from error
+    def _shot(self, token: str, name: str, pose: np.ndarray) -> Shot:
+        recording = self._recording(token, name)
         intrinsics = np.array(self._mount_and_ego(recording)[0]["camera_intrinsic"])
-        return Camera(pixels, intrinsics, np.linalg.inv(sample.pose) @ self._to_world(recording))
+        return Shot(self.root / recording["filename"], intrinsics, np.linalg.inv(pose) @ self._to_world(recording))
 
-    def _cloud(self, sample: Sample) -> np.ndarray:
-        recordings = [self._recording(sample.token, REFERENCE_SENSOR)]
-        while len(recordings) <= SWEEPS and recordings[-1]["prev"]:
-            recordings.append(self._tables.get("sample_data", recordings[-1]["prev"]))
-        buffer = SweepBuffer(SWEEPS)
-        for recording in reversed(recordings):
-            try:
-                scan = np.frombuffer((file := self.root / recording["filename"]).read_bytes(), np.float32).reshape(
-                    -1, 5
-                )
-            except (OSError, ValueError) as error:
-                raise DatasetError(f"Cannot read the scan {file}: {error}") from error
-            buffer.add(scan, recording["timestamp"] / 1e6, self._to_world(recording))
-        return buffer.points()
+    def _scans(self, token: str, sweeps: int) -> tuple[Scan, ...]:
+        recordings = [self._recording(token, REFERENCE_SENSOR)]
+        while len(recordings) <= sweeps and recordings[-1]["prev"]:
+            recordings.append(self.tables.get("sample_data", recordings[-1]["prev"]))
+        return tuple(
+            Scan(self.root / recording["filename"], recording["timestamp"] / 1e6, self._to_world(recording))
+            for recording in reversed(recordings)
+        )

@@ -1,19 +1,19 @@
-"""Results as files: the nuScenes submissions `detection.json` and `tracking.json`, and `maps/<token>.npz`."""
+"""The nuScenes submissions, `detection.json` and `tracking.json`."""
 
-import json
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic_core import to_json
 
 from bevperc.config import Config
-from bevperc.datasets.nuscenes import Sample
-from bevperc.errors import DatasetError
+from bevperc.datasets.nuscenes import Keyframe
 from bevperc.files import replacing
-from bevperc.result import Boxes, Result
+from bevperc.result import Boxes
 
 logger = logging.getLogger(__name__)
 
@@ -39,62 +39,35 @@ CLASSES = {
     "barrier": Rules(30, "", "", tracked=False),
     "traffic_cone": Rules(30, "", "", tracked=False),
 }
+OTHER_CLASS = Rules(math.inf, "", "")
 MOVING_SPEED = 0.2  # Metres a second.
 TASKS = ("detection", "tracking")
 UNUSED_INPUTS = {"use_radar": False, "use_map": False, "use_external": False}
 
 
-@contextmanager
-def writing_results(folder: Path, config: Config) -> Iterator[Callable[[Sample, Result], None]]:
-    """Yields a function that adds one sample. The submissions take their names only if the block succeeds."""
-    classes = config.classes
-    meta = {"use_camera": bool(config.cameras), "use_lidar": bool(config.point_range)} | UNUSED_INPUTS
-    if unknown := [name for name in classes if name not in CLASSES]:
-        raise DatasetError(f"A nuScenes submission has no class {', '.join(unknown)}. Use Engine.run instead.")
-    folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        writers: dict[str, Callable[[str, list[Record]], None]] = {}
-
-        def add(sample: Sample, result: Result) -> None:
-            if result.map is not None:
-                if Path(sample.token).name != sample.token:
-                    raise DatasetError(f"The sample token {sample.token!r} cannot be a map's file name.")
-                with replacing(folder / "maps" / f"{sample.token}.npz") as scratch, scratch.open("wb") as file:
-                    np.savez(file, **vars(result.map))
-            if result.boxes is None:
-                return
-            for task, records in to_records(sample, result.boxes, classes).items():
-                if task not in writers:
-                    writers[task] = stack.enter_context(_writing_file(folder / f"{task}.json", meta))
-                writers[task](sample.token, records)
-
-        yield add
-    for stale in (folder / f"{task}.json" for task in TASKS if task not in writers):
-        if stale.exists():
-            logger.warning("%s is from an earlier run; this model does not write it.", stale)
-
-
-@contextmanager
-def _writing_file(path: Path, meta: Record) -> Iterator[Callable[[str, list[Record]], None]]:
+def write_submissions(folder: Path, config: Config, frames: Iterable[tuple[Keyframe, Boxes]]) -> None:
     """Sample by sample, since a whole split's boxes would fill gigabytes of memory."""
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
-        separator = ""
+    if unknown := [name for name in config.classes if name not in CLASSES]:
+        logger.warning("nuScenes has no class %s, so its devkit will not read the submission.", ", ".join(unknown))
+    meta = {"use_camera": bool(config.cameras), "use_lidar": bool(config.cloud)} | UNUSED_INPUTS
+    with ExitStack() as stack:
+        files = {}
+        for task in TASKS if config.tracks else TASKS[:1]:
+            files[task] = stack.enter_context(stack.enter_context(replacing(folder / f"{task}.json")).open("wb"))
+            files[task].write(b'{"meta":%s,"results":{' % to_json(meta))
+        for index, (keyframe, boxes) in enumerate(frames):
+            records = to_records(keyframe, boxes, config.classes)
+            for task, file in files.items():
+                file.write(b"%s\n%s:%s" % (b"," if index else b"", to_json(keyframe.token), to_json(records[task])))
+        for file in files.values():
+            file.write(b"\n}}\n")
 
-        def add(token: str, records: list[Record]) -> None:
-            nonlocal separator
-            file.write(f"{separator}\n{json.dumps(token)}: {json.dumps(records)}")
-            separator = ","
 
-        file.write(f'{{"meta": {json.dumps(meta)}, "results": {{')
-        yield add
-        file.write("\n}}\n")
-
-
-def to_records(sample: Sample, boxes: Boxes, classes: Sequence[str]) -> dict[str, list[Record]]:
-    """One sample's boxes in world axes, for each task that the model serves."""
+def to_records(sample: Keyframe, boxes: Boxes, classes: Sequence[str]) -> dict[str, list[Record]]:
+    """One sample's boxes in world axes, for each task."""
     to_world, to_ego = sample.pose, sample.reference_to_ego.matrix()
     distances = np.linalg.norm(boxes.centers @ to_ego[:2, :3].T + to_ego[:2, 3], axis=1).tolist()
-    velocities = boxes.velocities @ to_world[:2, :2].T
+    velocities = np.zeros((len(boxes), 2)) if boxes.velocities is None else boxes.velocities @ to_world[:2, :2].T
     moving = (np.linalg.norm(velocities, axis=1) > MOVING_SPEED).tolist()
     half_yaws = boxes.yaws.astype(np.float64) / 2
     headings = np.outer(np.cos(half_yaws), [1, 0, 0, 0]) + np.outer(np.sin(half_yaws), [0, 0, 0, 1])
@@ -109,7 +82,7 @@ def to_records(sample: Sample, boxes: Boxes, classes: Sequence[str]) -> dict[str
     detections, tracks = [], []
     for index, (label, score) in enumerate(zip(boxes.labels.tolist(), boxes.scores.tolist(), strict=True)):
         name = classes[label]
-        rules = CLASSES[name]
+        rules = CLASSES.get(name, OTHER_CLASS)
         if distances[index] > rules.metres:
             continue
         box = {"sample_token": sample.token} | {key: column[index] for key, column in columns.items()}
@@ -118,7 +91,7 @@ def to_records(sample: Sample, boxes: Boxes, classes: Sequence[str]) -> dict[str
         if boxes.track_ids is not None and boxes.confirmed is not None and boxes.confirmed[index] and rules.tracked:
             track = f"{sample.scene}-{boxes.track_ids[index]}"
             tracks.append(box | {"tracking_name": name, "tracking_score": score, "tracking_id": track})
-    return {"detection": detections} | ({} if boxes.track_ids is None else {"tracking": tracks})
+    return {"detection": detections, "tracking": tracks}
 
 
 def _left_product(quaternion: np.ndarray) -> np.ndarray:

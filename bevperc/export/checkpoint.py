@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,7 +23,12 @@ class _Inert:
         pass
 
 
-def read_checkpoint(source: str) -> dict[str, Tensor]:
+class Checkpoint(NamedTuple):
+    weights: dict[str, Tensor]
+    config: str | None  # The training config's text.
+
+
+def read_checkpoint(source: str) -> Checkpoint:
     """The weights in a file or at a URL, free of the wrappers that training puts around them."""
     if not is_url(source):
         return _read_file(Path(source))
@@ -35,7 +40,7 @@ def read_checkpoint(source: str) -> dict[str, Tensor]:
         raise CheckpointError(f"What {source} served is not a checkpoint. {error}") from error
 
 
-def _read_file(file: Path) -> dict[str, Tensor]:
+def _read_file(file: Path) -> Checkpoint:
     if not file.is_file():
         raise CheckpointError(f"The checkpoint {file} is not a file. Check --checkpoint.")
     try:
@@ -48,11 +53,15 @@ def _read_file(file: Path) -> dict[str, Tensor]:
     state = content.get("state_dict", content) if isinstance(content, Mapping) else None
     if not isinstance(state, Mapping) or not state or not all(isinstance(v, Tensor) for v in state.values()):
         raise CheckpointError(f"{file} holds no state dict, bare or under the key 'state_dict'.")
-    return {
+    weights = {
         str(key).removeprefix("module."): tensor.detach()
         for key, tensor in state.items()
         if not str(key).endswith(".num_batches_tracked")
     }
+    match content.get("meta"):
+        case {"cfg": str(text)} | {"config": str(text)}:  # mmengine's, and mmcv's.
+            return Checkpoint(weights, text)
+    return Checkpoint(weights, None)
 
 
 def _unpickle(file: Path) -> Any:

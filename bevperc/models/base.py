@@ -8,14 +8,16 @@ import numpy as np
 from torch import Tensor, nn
 
 from bevperc.config import Config
+from bevperc.continuity import LONGEST_GAP
 from bevperc.frame import Array, Frame
 from bevperc.result import Result
 from bevperc.tensors import Specs, Tensors, TensorSpec
 
-Feed = Mapping[str, Array | list[Array]]
+Feed = Mapping[str, Array | list[Array | None]]
 """NumPy arrays or GPU tensors, by name. A list stands for a tensor's rows, and saves stacking them.
 
-An array with fewer rows than its input fills the first ones, and leaves the rest undefined.
+An array smaller than its place fills the first corner. What that or a None leaves out stays as it was: zero, if
+no frame ever fills it.
 """
 
 
@@ -70,6 +72,8 @@ class Model(ABC):
     prepared: Specs  # What `preparation` makes of them.
     state: Mapping[str, State]
     results: tuple[str, ...]
+    longest_gap = LONGEST_GAP  # Seconds for which the state still counts.
+    settings_behind: Mapping[str, str]  # A pattern of checkpoint keys, and the settings that shape those weights.
 
     def prepared_specs(self) -> dict[str, TensorSpec]:
         """Every tensor that exists before the first stage runs."""

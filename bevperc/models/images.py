@@ -1,10 +1,14 @@
 """From a camera's picture to a network's input, and where its pixels end up."""
 
+from collections.abc import Mapping
+from itertools import groupby
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bevperc.config import ImageConfig
+from bevperc.config import ImageConfig, View
+from bevperc.config.common import ModelConfig
 from bevperc.frame import Array, Camera
 from bevperc.models.base import Stage
 from bevperc.tensors import TensorSpec
@@ -12,36 +16,42 @@ from bevperc_plugins import Resize
 
 
 class ResizeImages(Stage):
-    """The test-time resize and crop. It takes only the source rows that survive the crop."""
+    """The test-time resize and crop. Each run of cameras with one view is one input, of the rows that survive."""
 
-    inputs = ("source_rows",)
     outputs = ("images",)
 
-    def __init__(self, config: ImageConfig) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        (source_height, source_width), (height, width) = config.source_size, config.input_size
-        scale = config.scale or max(height / source_height, width / source_width)
-        # Truncated, even where rounding error leaves it a pixel short: training did the same.
-        resized = int(source_height * scale), int(source_width * scale)
-        top, left = resized[0] - height, max(resized[1] - width, 0) // 2
-        self.resize = Resize(config.source_size, resized, (top, left), config.input_size)
-        self.scale, self.top, self.left = scale, top, left
-        self.source_to_input = np.array([[scale, 0, -left], [0, scale, -top], [0, 0, 1]])
+        assert config.images
+        views, size = config.views, config.images.input_size
+        runs = [(view, list(names)) for view, names in groupby(views, views.__getitem__)]
+        resizes = [Resize(view.padded_size, view.scaled_size, view.crop, size) for view, _ in runs]
+        self.resizes = nn.ModuleList(resizes)
+        self.inputs = tuple(f"source_rows_{index}" for index in range(len(runs)))
+        self.output_spec = TensorSpec("uint8", (len(views), *size, 3))
+        self.input_specs: dict[str, TensorSpec] = {}
+        self._sources: dict[str, tuple[list[str], slice]] = {}
+        for key, (view, names), resize in zip(self.inputs, runs, resizes, strict=True):
+            rows = resize.rows.stop - resize.rows.start
+            self.input_specs[key] = TensorSpec("uint8", (len(names), rows, view.padded_size[1], 3))
+            self._sources[key] = names, resize.rows
 
-    def source_spec(self, cameras: int) -> TensorSpec:
-        rows = self.resize.rows
-        return TensorSpec("uint8", (cameras, rows.stop - rows.start, self.resize.source[1], 3))
+    def feed(self, cameras: Mapping[str, Camera | None]) -> dict[str, list[Array | None]]:
+        return {
+            key: [camera.image[rows] if (camera := cameras[name]) else None for name in names]
+            for key, (names, rows) in self._sources.items()
+        }
 
-    def source_rows(self, camera: Camera) -> Array:
-        return camera.image[self.resize.rows]
+    def forward(self, *source_rows: Tensor) -> tuple[Tensor]:
+        images = [resize(rows) for resize, rows in zip(self.resizes, source_rows, strict=True)]
+        return (torch.cat(images) if len(images) > 1 else images[0],)
 
-    def projection(self, camera: Camera) -> np.ndarray:
-        """3x4, float64: from the frame's reference axes to the network's input pixels."""
-        reference_to_camera = np.linalg.inv(np.asarray(camera.extrinsics))
-        return self.source_to_input @ np.asarray(camera.intrinsics) @ reference_to_camera[:3]
 
-    def forward(self, source_rows: Tensor) -> tuple[Tensor]:
-        return (self.resize(source_rows),)
+def projection(view: View, camera: Camera) -> np.ndarray:
+    """3x4, float64: from the frame's reference axes to the network's input pixels."""
+    top, left = view.crop
+    source_to_input = np.array([[view.scale, 0, -left], [0, view.scale, -top], [0, 0, 1]])
+    return source_to_input @ np.asarray(camera.intrinsics) @ np.linalg.inv(np.asarray(camera.extrinsics))[:3]
 
 
 class Normalize(nn.Module):

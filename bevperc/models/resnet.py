@@ -1,27 +1,48 @@
-"""A bottleneck ResNet, with torchvision's weight names."""
+"""A ResNet, with torchvision's weight names."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bevperc.config import ResNetConfig
 
-BLOCKS = {14: (1, 1, 1, 1), 26: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
-EXPANSION = 4
+BASIC_BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3)}
+BOTTLENECKS = {14: (1, 1, 1, 1), 26: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
+
+
+def _shortcut(inputs: int, outputs: int, stride: int) -> nn.Sequential:
+    if stride == 1 and inputs == outputs:
+        return nn.Sequential()
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
+
+
+class BasicBlock(nn.Module):
+    expansion = 1
+
+    def __init__(self, inputs: int, width: int, stride: int = 1) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(inputs, width, 3, stride, padding=1, bias=False)
+        self.bn1 = nn.BatchNorm2d(width)
+        self.conv2 = nn.Conv2d(width, width, 3, padding=1, bias=False)
+        self.bn2 = nn.BatchNorm2d(width)
+        self.downsample = _shortcut(inputs, width, stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_())).add_(self.downsample(x)).relu_()
 
 
 class Bottleneck(nn.Module):
-    def __init__(self, inputs: int, width: int, stride: int) -> None:
+    expansion = 4
+
+    def __init__(self, inputs: int, width: int, stride: int = 1) -> None:
         super().__init__()
-        outputs = width * EXPANSION
+        outputs = width * self.expansion
         self.conv1 = nn.Conv2d(inputs, width, 1, bias=False)
         self.bn1 = nn.BatchNorm2d(width)
         self.conv2 = nn.Conv2d(width, width, 3, stride, padding=1, bias=False)
         self.bn2 = nn.BatchNorm2d(width)
         self.conv3 = nn.Conv2d(width, outputs, 1, bias=False)
         self.bn3 = nn.BatchNorm2d(outputs)
-        self.downsample = nn.Sequential()
-        if stride != 1 or inputs != outputs:
-            self.downsample.extend([nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)])
+        self.downsample = _shortcut(inputs, outputs, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.bn1(self.conv1(x)).relu_()
@@ -38,11 +59,12 @@ class ResNet(nn.Module):
         self.bn1 = nn.BatchNorm2d(config.width)
         self.channels: list[int] = []
         inputs = config.width
-        for level, count in enumerate(BLOCKS[config.depth]):
+        block = BasicBlock if config.depth in BASIC_BLOCKS else Bottleneck
+        for level, count in enumerate((BASIC_BLOCKS | BOTTLENECKS)[config.depth]):
             width = config.width * 2**level
-            first = Bottleneck(inputs, width, stride=2 if level else 1)
-            inputs = width * EXPANSION
-            rest = [Bottleneck(inputs, width, stride=1) for _ in range(count - 1)]
+            first = block(inputs, width, stride=2 if level else 1)
+            inputs = width * block.expansion
+            rest = [block(inputs, width) for _ in range(count - 1)]
             self.add_module(f"layer{level + 1}", nn.Sequential(first, *rest))
             self.channels.append(inputs)
 

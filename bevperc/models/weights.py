@@ -1,6 +1,7 @@
 """Putting a checkpoint's weights into a model's stages, strictly."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 import torch
@@ -16,7 +17,7 @@ def load_stages(model: Model, weights: Tensors) -> dict[str, Stage]:
     """The model's stages, ready to run. `weights` must hold exactly their tensors, under checkpoint keys."""
     stages = _fresh_stages(model)
     slots = _slots(model, stages)
-    _check(weights, slots)
+    _check(weights, slots, model.settings_behind)
     for key, slot in slots.items():
         slot.copy_(weights[key])
     for stage in stages.values():
@@ -43,7 +44,7 @@ def _slots(model: Model, stages: dict[str, Stage]) -> dict[str, Tensor]:
     return {model.checkpoint_key(key): slot for key, slot in state.items() if "num_batches_tracked" not in key}
 
 
-def _check(weights: Tensors, slots: Tensors) -> None:
+def _check(weights: Tensors, slots: Tensors, settings_behind: Mapping[str, str]) -> None:
     shared = [key for key in slots if key in weights]
     problems = {
         "missing": [key for key in slots if key not in weights],
@@ -56,7 +57,10 @@ def _check(weights: Tensors, slots: Tensors) -> None:
         "NaN or infinite": [key for key in shared if not weights[key].isfinite().all()],
     }
     if lines := [f"  {kind} ({len(keys)}): {_first_few(keys)}" for kind, keys in problems.items() if keys]:
-        advice = "Check that the config describes the model that was trained."
+        misfits = [item for kind, items in problems.items() if kind != "NaN or infinite" for item in items]
+        suspects = [next((s for p, s in settings_behind.items() if re.search(p, item)), None) for item in misfits]
+        settings = _first_few(filter(None, dict.fromkeys(suspects)))
+        advice = "Check that the config describes the model that was trained" + (f": {settings}." if settings else ".")
         raise CheckpointError("\n".join(["The checkpoint's weights do not fit the config.", *lines, advice]))
 
 

@@ -14,7 +14,9 @@ from bevperc.models import create_model
 from bevperc.result import Result
 from bevperc.runtime.executor import Executor, load_steps
 from bevperc.runtime.history import History
+from bevperc.runtime.validation import checked
 from bevperc.runtime.verification import approve_new_engines
+from bevperc.sweeps import SweepBuffer
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +36,7 @@ class Engine:
         logger.info("Using %s on %s", chosen.name, chosen.device)
         self.manifest = opened.manifest
         self.cameras, self.classes = self.manifest.config.cameras, self.manifest.config.classes
+        self.views = self.manifest.views
         self.backend, self.device = chosen.name, chosen.device
         self._model = create_model(self.manifest.config)
         steps = load_steps(self._model, opened, chosen)
@@ -54,6 +57,12 @@ class Engine:
     def stream(self) -> "Stream":
         """Another sequence of frames through the same engines, with its own history and track ids."""
         return Stream(self)
+
+    def sweep_buffer(self) -> SweepBuffer:
+        """One that accumulates scans as this model's training did."""
+        if (cloud := self.manifest.config.cloud) is None:
+            raise BevpercError("This model reads no points, so it needs no sweep buffer.")
+        return SweepBuffer(**cloud.model_dump())
 
     def time_stages(self) -> dict[str, float]:
         """Each stage's seconds on the last frame, run again without the CUDA graph. No history changes."""
@@ -83,6 +92,7 @@ class Engine:
             return History(self._model, executor)
 
     def _advance(self, history: History, frame: Frame) -> Result:
+        frame = checked(frame, self.views, self.manifest.config.cloud)  # Meanwhile, another stream's frame can run.
         with self._exclusive() as executor:
             return history.advance(frame, executor)
 

@@ -22,12 +22,12 @@ FINITE = "all_finite"
 
 
 def load_steps(model: Model, bundle: Bundle, backend: Backend) -> dict[str, Runner]:
+    bundle.check_files()
     known = model.prepared_specs()
     for stage in bundle.manifest.stages:
         if misfits := [name for name, spec in stage.inputs.items() if known.get(name) != spec]:
             raise BundleError(
-                f"{bundle.folder}'s config does not fit the input {misfits[0]} of {stage.name}. Export again "
-                "instead of editing the manifest."
+                f"{bundle.folder}'s config does not fit the input {misfits[0]} of {stage.name}. Export again."
             )
         known |= stage.outputs
     with backend.active():

@@ -19,12 +19,15 @@ class Transfer:
         from_gpu: list[tuple[Tensor, Tensor]] = []
         end = 0
         for name, value in feed.items():
-            parts = enumerate(value) if isinstance(value, list) else [(slice(len(value)), value)]
-            for rows, part in parts:
+            rows = [((row,), part) for row, part in enumerate(value)] if isinstance(value, list) else [((), value)]
+            for row, part in rows:
+                if part is None:
+                    continue
+                corner = (*row, *map(slice, part.shape))
                 if isinstance(part, Tensor):
-                    from_gpu.append((self.on_device.tensors[name][rows], part))
+                    from_gpu.append((self.on_device.tensors[name][corner], part))
                 else:
-                    np.copyto(self._arrays[name][rows], part)
+                    np.copyto(self._arrays[name][corner], part)
                     end = max(end, self.on_host.starts[name] + self._arrays[name][: len(value)].nbytes)
         if self.on_host is not self.on_device:
             self.on_device.bytes[:end].copy_(self.on_host.bytes[:end], non_blocking=True)

@@ -2,68 +2,65 @@
 
 from collections.abc import Mapping
 
-import torch
-
 from bevperc import checks
-from bevperc.config import Config, ImageConfig
+from bevperc.config import PointConfig, View
 from bevperc.errors import FrameError
-from bevperc.frame import POINT_COLUMNS, Array, Camera, Frame
+from bevperc.frame import MOST_POINTS, Array, Camera, Frame
+from bevperc.runtime.arrays import borrow, describe
+from bevperc.runtime.lens import rectified
 
-DLPACK_CUDA = 2
-LONGEST_LAG = 10.0  # Seconds. A ring index, which raw scans have in this column, goes to 15 or more.
+LONGEST_AGE = 10.0  # Seconds. A ring index, which raw scans have in this column, goes to 15 or more.
+AGE_SAMPLING = 61  # A wrong column is wrong throughout. A prime, so as not to keep meeting one ring.
 
 
-def checked(frame: Frame, config: Config) -> Frame:
+def checked(frame: Frame, views: Mapping[str, View], cloud: PointConfig | None) -> Frame:
     """What the model reads of the frame: its own float64 matrices, and NumPy arrays or GPU tensors."""
     if not isinstance(frame, Frame):
         raise FrameError(f"Expected a bevperc.Frame, got {type(frame).__name__}.")
-    cameras = {}
-    if config.images:
-        if not isinstance(frame.cameras, Mapping) or set(frame.cameras) != set(config.cameras):
-            given = list(frame.cameras) if isinstance(frame.cameras, Mapping) else type(frame.cameras).__name__
-            raise FrameError(f"frame.cameras has {given}; expected a dict of exactly {list(config.cameras)}.")
-        cameras = {name: _camera(f"frame.cameras[{name!r}]", c, config.images) for name, c in frame.cameras.items()}
-    points = _points(frame.points) if config.point_range else None
     timestamp, pose = checks.seconds("frame.timestamp", frame.timestamp), checks.rigid("frame.pose", frame.pose)
-    return Frame(timestamp, pose, cameras, points, frame.scene)
+    if not isinstance(frame.scene, str | int | None):
+        raise FrameError(f"frame.scene is {type(frame.scene).__name__}; expected a name, or None.")
+    if views and (not isinstance(frame.cameras, Mapping) or set(frame.cameras) != set(views)):
+        given = list(frame.cameras) if isinstance(frame.cameras, Mapping) else type(frame.cameras).__name__
+        raise FrameError(
+            f"frame.cameras has {given}; expected a dict of exactly {list(views)}. Give None for one with no image."
+        )
+    cameras = {name: _camera(f"frame.cameras[{name!r}]", frame.cameras[name], view) for name, view in views.items()}
+    return Frame(timestamp, pose, cameras, _points(frame.points, cloud) if cloud else None, frame.scene)
 
 
-def _camera(field: str, camera: Camera, images: ImageConfig) -> Camera:
+def _camera(field: str, camera: Camera | None, view: View) -> Camera | None:
+    if camera is None:
+        return None
     if not isinstance(camera, Camera):
-        raise FrameError(f"{field} is {type(camera).__name__}; expected a bevperc.Camera.")
-    image, expected = _array(camera.image), f"uint8{[*images.source_size, 3]}"
-    if _describe(image) != expected:
-        raise FrameError(f"{field}.image is {_describe(image)}; expected RGB {expected}.")
+        raise FrameError(f"{field} is {type(camera).__name__}; expected a bevperc.Camera, or None.")
+    image, expected = borrow(f"{field}.image", camera.image), f"uint8{[*view.source_size, 3]}"
+    if describe(image) != expected:
+        given = None if camera.image is None else describe(image)
+        raise FrameError(f"{field}.image is {given}; expected RGB {expected}, the size that it was exported for.")
     intrinsics = checks.intrinsics(f"{field}.intrinsics", camera.intrinsics)
-    return Camera(image, intrinsics, checks.rigid(f"{field}.extrinsics", camera.extrinsics))
+    if not 0 <= intrinsics[0, 2] <= view.source_size[1] < 100 * intrinsics[0, 0]:  # Normalised, or for another size.
+        raise FrameError(f"{field}.intrinsics is {intrinsics.tolist()}; expected it in the pixels of {expected}.")
+    extrinsics = checks.rigid(f"{field}.extrinsics", camera.extrinsics)
+    if camera.distortion is not None:
+        image = rectified(f"{field}.distortion", image, intrinsics, camera.distortion)
+    return Camera(image, intrinsics, extrinsics)
 
 
-def _points(value: Array | None) -> Array:
-    points = _array(value)
-    if points.ndim != 2 or points.shape[1] != POINT_COLUMNS or not _describe(points).startswith("float"):
+def _points(value: Array | None, cloud: PointConfig) -> Array:
+    points = borrow("frame.points", value)
+    if points.ndim != 2 or points.shape[1] != len(cloud.columns) or not describe(points).startswith("float"):
         raise FrameError(
-            f"frame.points is {None if value is None else _describe(points)}; expected floats [n, {POINT_COLUMNS}]: "
-            "x, y, z, intensity and time lag. bevperc.SweepBuffer makes that from scans."
+            f"frame.points is {None if value is None else describe(points)}; expected {cloud.layout}. "
+            "Engine.sweep_buffer() makes that from scans."
         )
-    lags = abs(points[:, 4])
-    if ((lags > LONGEST_LAG) & (lags < float("inf"))).any():
-        raise FrameError(
-            f"frame.points has values over {LONGEST_LAG:g} in its fifth column; expected each point's age in seconds, "
-            "not a ring index. bevperc.SweepBuffer fills it in."
-        )
+    if len(points) > MOST_POINTS:
+        raise FrameError(f"frame.points has {len(points)} points; expected at most {MOST_POINTS}.")
+    if cloud.age_column is not None:
+        ages = abs(points[:: AGE_SAMPLING if len(points) > AGE_SAMPLING**2 else 1, cloud.age_column])
+        if ((ages > LONGEST_AGE) & (ages < float("inf"))).any():
+            raise FrameError(
+                f"frame.points[:, {cloud.age_column}] has values over {LONGEST_AGE:g}; expected each point's age in "
+                "seconds, not a ring index or a timestamp. Engine.sweep_buffer() fills it in."
+            )
     return points
-
-
-def _array(value: Array) -> Array:
-    if hasattr(value, "__cuda_array_interface__"):
-        array = torch.as_tensor(value)
-    elif hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == DLPACK_CUDA:
-        array = torch.from_dlpack(value)
-    else:
-        return checks.on_host(value)
-    torch.cuda.synchronize(array.device)  # Any stream may still be writing it.
-    return array
-
-
-def _describe(array: Array) -> str:
-    return f"{str(array.dtype).removeprefix('torch.')}{list(array.shape)}"

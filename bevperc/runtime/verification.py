@@ -7,17 +7,18 @@ from dataclasses import dataclass
 import torch
 
 from bevperc.backends import Backend
+from bevperc.backends.engine_cache import store
 from bevperc.backends.pytorch import PyTorch, module_runner
 from bevperc.bundle import Bundle
 from bevperc.errors import BackendError
 from bevperc.frame import Frame
 from bevperc.generated import generated_frames
 from bevperc.models import create_model
-from bevperc.models.base import Stage
 from bevperc.models.weights import load_stages
 from bevperc.runtime.comparison import LIMITS, Finding, compare
 from bevperc.runtime.executor import PREPARE, Executor
 from bevperc.runtime.history import History
+from bevperc.runtime.validation import checked
 from bevperc.tensors import Runner, Tensors
 from bevperc_plugins import use
 
@@ -44,29 +45,32 @@ class Report:
 def verify(bundle: Bundle, backend: Backend, steps: Mapping[str, Runner], frames: Iterable[Frame]) -> Report:
     """Run the frames through the reference, on the CPU. Each of `steps` gets the reference's inputs."""
     model = create_model(bundle.manifest.config)
-    references = {PREPARE: model.preparation(), **load_stages(model, bundle.weights())}
+    plain = PyTorch(CPU, compiled=False)
+    stages = {PREPARE: model.preparation(), **load_stages(model, bundle.weights())}
+    references = {name: module_runner(stage, CPU) for name, stage in stages.items()} | plain.load_imported(bundle)
+    inputs = {PREPARE: stages[PREPARE].inputs} | {stage.name: tuple(stage.inputs) for stage in bundle.manifest.stages}
     report = Report({name: [] for name in references})
 
-    def side_by_side(name: str, stage: Stage) -> Runner:
-        reference = module_runner(stage, CPU)
+    def side_by_side(name: str, reference: Runner) -> Runner:
+        row_sets = stages[name].row_sets if name in stages else ()
 
         def run(tensors: Tensors) -> Tensors:
             with use("reference"):
                 expected = reference(tensors)
             with backend.active():
-                outputs = steps[name]({key: tensors[key].to(backend.device) for key in stage.inputs})
+                outputs = steps[name]({key: tensors[key].to(backend.device) for key in inputs[name]})
                 actual = {key: tensor.cpu() for key, tensor in outputs.items()}
             limits = LIMITS[bundle.manifest.precision]
-            report.findings[name].append(compare(tensors, expected, actual, stage.row_sets, limits))
+            report.findings[name].append(compare(tensors, expected, actual, row_sets, limits))
             return expected
 
         return run
 
-    paired = {name: side_by_side(name, stage) for name, stage in references.items()}
-    executor = Executor(model, bundle, PyTorch(CPU, compiled=False), paired)
+    paired = {name: side_by_side(name, reference) for name, reference in references.items()}
+    executor = Executor(model, bundle, plain, paired)
     history = History(model, executor)
     for frame in frames:
-        history.advance(frame, executor)
+        history.advance(checked(frame, bundle.manifest.views, model.config.cloud), executor)
     return report
 
 
@@ -82,4 +86,4 @@ def approve_new_engines(bundle: Bundle, backend: Backend, steps: Mapping[str, Ru
             f"The engines that {backend.name} built are wrong: {divergence}. Try another TensorRT version, "
             "--no-plugins, or --backend torch."
         )
-    approval.touch()
+    store(approval, b"")

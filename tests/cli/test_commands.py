@@ -9,26 +9,9 @@ import yaml
 
 from bevperc import Engine
 from bevperc.bundle import Bundle
-from bevperc.cli import main
-from bevperc.config import load_config
 from bevperc.runtime import comparison
 from tests.datasets.dataroot import write_dataroot
-from tests.helpers import TINY_V2, frames_for
-
-
-@pytest.fixture
-def bevperc(capsys, tmp_path, monkeypatch):
-    """Runs a command in an empty folder, checks its exit status, and returns all that it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        with pytest.raises(SystemExit) as stopped:
-            main([str(argument) for argument in arguments])
-        printed = "".join(capsys.readouterr())
-        assert stopped.value.code == status, printed
-        return printed
-
-    return run
+from tests.helpers import TINY_V2, frames_for, sparse4d_config
 
 
 def test_help_imports_nothing_heavy():
@@ -48,17 +31,20 @@ def test_demo(bevperc, tmp_path):
 
 
 def test_export_for_another_rig(bevperc, v2_bundle, tmp_path):
-    (tmp_path / "mine.yaml").write_text(yaml.safe_dump(load_config("sparse4d-demo", **TINY_V2).model_dump(mode="json")))
+    (tmp_path / "mine.yaml").write_text(yaml.safe_dump(sparse4d_config(TINY_V2).model_dump(mode="json")))
     torch.save(Bundle(v2_bundle).weights(), tmp_path / "last.pth")
-    assert "untrained" not in bevperc("export", "--config", "mine.yaml", "--checkpoint", "last.pth", "--cameras", "été")
+    assert "untrained" not in bevperc(
+        "export", "--config", "mine.yaml", "--checkpoint", "last.pth", "--cameras", "été", "--image-size", "140x80"
+    )
     with Engine("engines/mine", device="cpu") as engine:
         assert engine.cameras == ("été",)
+        assert engine.views["été"].source_size == (80, 140)
         assert len(engine.run(frames_for("engines/mine", 1)[0]).boxes) == 9
 
 
 def test_run_writes_each_scene_as_if_it_were_alone(bevperc, v3_bundle, dataroot, tmp_path):
     common = "run", v3_bundle, "--nuscenes", dataroot, "--device", "cpu"
-    assert "4/4" in bevperc(*common, "--out", "all")
+    assert "4 frames of 2 scenes" in bevperc(*common, "--out", "all")
     bevperc(*common, "--out", "one", "--scene", "scene-0916", "--limit", 1)
     for task in ("detection", "tracking"):
         whole, alone = (json.loads((tmp_path / out / f"{task}.json").read_text())["results"] for out in ("all", "one"))
@@ -73,11 +59,8 @@ def test_run_writes_boxes_and_maps(bevperc, fusion_bundle, tmp_path):
     root = write_dataroot(tmp_path / "data", {"scene-0103": frames})
     printed = bevperc("run", fusion_bundle, "--nuscenes", root, "--out", "out", "--device", "cpu")
     assert "sample-1: 1 points with NaN" in printed
-    assert sorted(path.name for path in (tmp_path / "out").rglob("*.*")) == [
-        "detection.json",
-        "sample-0.npz",
-        "sample-1.npz",
-    ]
+    assert sorted(path.name for path in (tmp_path / "out/maps").iterdir()) == ["sample-0.npz", "sample-1.npz"]
+    assert not (tmp_path / "out/tracking.json").exists()
     assert json.loads((tmp_path / "out/detection.json").read_text())["meta"]["use_lidar"]
     saved = np.load(tmp_path / "out/maps/sample-1.npz")
     assert (saved["probabilities"].shape, saved["classes"].tolist()) == ((2, 32, 20), ["road", "divider"])
@@ -95,7 +78,7 @@ def test_the_devkit_loads_the_submission(bevperc, v3_bundle, dataroot):
 def test_a_damaged_image_is_named_as_it_is_spelt(bevperc, v3_bundle, dataroot, tmp_path):
     (image := dataroot / "sample-3-left.png").write_bytes(b"")
     assert str(image) in bevperc("run", v3_bundle, "--nuscenes", dataroot, "--out", "out", "--device", "cpu", status=2)
-    assert not list((tmp_path / "out").iterdir())
+    assert list(json.loads((tmp_path / "out/detection.json").read_text())["results"]) == ["sample-0", "sample-1"]
 
 
 def test_verify(bevperc, v3_bundle, dataroot, monkeypatch):
@@ -129,7 +112,9 @@ def test_build(bevperc, v2_bundle):
     ("command", "message"),
     [
         ("export --config sparse5d", "The presets are"),
-        ("export --config sparse4d-demo", "--checkpoint"),
+        ("export", "Give --config"),
+        ("export --config bevfusion-det-r50", "--checkpoint"),
+        ("export --config sparse4d-demo --image-size 1080p", "1920x1080"),
         ("export --config sparse4d-demo --checkpoint [bold]x.pth", "[bold]x.pth is not a file"),
         ("export --config sparse4d-demo --checkpoint x.pth --random-weights", "not both"),
         ("export --config sparse4d-demo --cameras a,,b", "cameras.1"),

@@ -14,8 +14,8 @@ def test_frames_come_back_as_written(dataroot, frames):
         assert actual.timestamp == pytest.approx(expected.timestamp, abs=1e-6)
         np.testing.assert_allclose(actual.pose, expected.pose, atol=1e-9)
         for name, camera in expected.cameras.items():
-            for field, value in vars(camera).items():
-                np.testing.assert_allclose(getattr(actual.cameras[name], field), value, atol=1e-9)
+            for field in ("image", "intrinsics", "extrinsics"):
+                np.testing.assert_allclose(getattr(actual.cameras[name], field), getattr(camera, field), atol=1e-9)
 
 
 def test_clouds_hold_the_earlier_scans(dataroot, frames):
@@ -35,8 +35,8 @@ def test_a_truncated_scan_is_named_unless_no_points_are_wanted(dataroot):
 
 def test_choosing_samples(dataroot):
     dataset = NuScenes(dataroot)
-    assert [len(dataset.samples(split)) for split in (None, "mini_val", "mini_train")] == [4, 4, 1]
-    assert [sample.scene for sample in dataset.samples(scene="scene-0061")] == ["scene-0061"]
+    assert [len(dataset.scene_names(split)) for split in (None, "mini_val", "mini_train")] == [2, 2, 1]
+    assert dataset.scene_names(scene="scene-0061") == ["scene-0061"]
 
 
 @pytest.mark.parametrize(
@@ -44,8 +44,8 @@ def test_choosing_samples(dataroot):
     [
         ("holds samples/", lambda root: NuScenes(root / "v1.0-mini")),
         ("It has v1.0-mini", lambda root: NuScenes(root, "v1.0-test")),
-        ("no split 'val'. Choose from mini_train, mini_val", lambda root: NuScenes(root).samples("val")),
-        ("no samples of scene-0061 in the split", lambda root: NuScenes(root).samples("mini_val", scene="scene-0061")),
+        ("no split 'val'. Choose from mini_train, mini_val", lambda root: NuScenes(root).frames("val")),
+        ("no samples of scene-0061 in the split", lambda root: NuScenes(root).frames("mini_val", scene="scene-0061")),
         ("has no CAM_FRONT, only LIDAR_TOP, front", lambda root: next(NuScenes(root).frames())),
     ],
 )

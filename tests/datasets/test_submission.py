@@ -1,18 +1,16 @@
+import json
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from bevperc import Boxes, Map, Result
-from bevperc.config import load_config
-from bevperc.datasets.nuscenes import Placement, Sample
-from bevperc.datasets.submission import to_records, writing_results
-from bevperc.errors import DatasetError
+from bevperc import Boxes
+from bevperc.datasets.nuscenes import Keyframe, Placement
+from bevperc.datasets.submission import to_records, write_submissions
+from tests.helpers import contents, sparse4d_config
 
 CLASSES = ["car", "barrier", "bus"]
 LEVEL = Placement(np.array([1.0, 0, 0, 0]), np.zeros(3))
-
-
-def config(classes):
-    return load_config("sparse4d-demo", classes=classes)
 
 
 def boxes(distances, labels, speeds, confirmed):
@@ -39,7 +37,7 @@ def test_geometry_equals_the_devkits_on_a_tilted_vehicle():
     for placement in (mount, ego):
         expected.rotate(Quaternion(placement.rotation))
         expected.translate(placement.translation)
-    (record,) = to_records(Sample("t", "s", 0, mount, ego), boxes([9], [0], [1], [True]), CLASSES)["detection"]
+    (record,) = to_records(Keyframe("t", "s", mount, ego), boxes([9], [0], [1], [True]), CLASSES)["detection"]
     np.testing.assert_allclose(
         [*record["translation"], *record["size"], *record["rotation"], *record["velocity"]],
         [*expected.center, *expected.wlh, *expected.orientation, *expected.velocity[:2]],
@@ -49,26 +47,28 @@ def test_geometry_equals_the_devkits_on_a_tilted_vehicle():
 def test_ranges_attributes_and_tracks():
     ahead = Placement(LEVEL.rotation, np.array([1.0, 0, 0]))  # Ranges are from the vehicle, not the sensor.
     found = boxes([48.5, 49.5, 28, 30, 5, 5], [0, 0, 1, 1, 2, 0], [0.21, 0, 1, 0, 0.19, 0], [True] * 5 + [False])
-    records = to_records(Sample("t", "scene-1", 0, ahead, LEVEL), found, CLASSES)
+    records = to_records(Keyframe("t", "scene-1", ahead, LEVEL), found, CLASSES)
     attributes = ["vehicle.moving", "", "vehicle.stopped", "vehicle.parked"]
     assert [record["attribute_name"] for record in records["detection"]] == attributes
     assert [record["tracking_id"] for record in records["tracking"]] == ["scene-1-0", "scene-1-4"]
 
 
-def test_a_failed_run_keeps_the_earlier_results(tmp_path):
-    (tmp_path / "detection.json").write_text("earlier")
-    with pytest.raises(KeyboardInterrupt), writing_results(tmp_path, config(CLASSES)) as write:
-        write(Sample("t", "s", 0, LEVEL, LEVEL), Result(boxes([9], [0], [1], [True])))
+def test_a_failed_write_keeps_the_earlier_submission(tmp_path):
+    def interrupted():
+        yield Keyframe("t", "s", LEVEL, LEVEL), boxes([9], [0], [1], [True])
         raise KeyboardInterrupt
-    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"detection.json": "earlier"}
+
+    (tmp_path / "detection.json").write_text("earlier")
+    with pytest.raises(KeyboardInterrupt):
+        write_submissions(tmp_path, sparse4d_config(classes=CLASSES), interrupted())
+    assert contents(tmp_path) == {"detection.json": b"earlier"}
 
 
-def test_foreign_classes_are_refused_before_any_work(tmp_path):
-    with pytest.raises(DatasetError, match="no class tractor"), writing_results(tmp_path, config(["car", "tractor"])):
-        pass
-
-
-def test_a_token_is_never_a_path(tmp_path):
-    result = Result(None, Map(np.zeros((1, 2, 2)), ("road",), (0, 0), 1))
-    with pytest.raises(DatasetError, match="file name"), writing_results(tmp_path, config(CLASSES)) as write:
-        write(Sample("../t", "s", 0, LEVEL, LEVEL), result)
+def test_a_class_of_ones_own_has_no_range_limit_and_a_box_may_have_no_velocity(tmp_path, caplog):
+    found = replace(boxes([110, 110], [0, 1], [1, 1], [True, True]), velocities=None)
+    write_submissions(
+        tmp_path, sparse4d_config(classes=["car", "tractor"]), [(Keyframe("t", "s", LEVEL, LEVEL), found)]
+    )
+    (record,) = json.loads((tmp_path / "detection.json").read_text())["results"]["t"]
+    assert (record["detection_name"], record["velocity"]) == ("tractor", [0, 0])
+    assert "no class tractor" in caplog.text

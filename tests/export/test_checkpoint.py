@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import torch
 
-from bevperc.config import load_config
 from bevperc.errors import CheckpointError
 from bevperc.export.checkpoint import read_checkpoint
 from bevperc.models import create_model
 from bevperc.models.weights import load_stages, random_weights
+from tests.helpers import sparse4d_config
 
-MODEL = create_model(load_config("sparse4d-demo"))
+MODEL = create_model(sparse4d_config())
 WEIGHTS = random_weights(MODEL, seed=3)
 FIX_SCALE = "head.layers.7.kps_generator.fix_scale"
 
@@ -21,7 +21,7 @@ FIX_SCALE = "head.layers.7.kps_generator.fix_scale"
 def load(tmp_path):
     def through_a_file(content, model=MODEL, **options):
         torch.save(content, tmp_path / "model.pth", **options)
-        return load_stages(model, model.adapt_checkpoint(read_checkpoint(str(tmp_path / "model.pth"))))
+        return load_stages(model, model.adapt_checkpoint(read_checkpoint(str(tmp_path / "model.pth")).weights))
 
     return through_a_file
 
@@ -60,7 +60,10 @@ def test_fixed_points_come_from_the_checkpoint_when_it_has_them(load):
     [
         ({k: v for k, v in WEIGHTS.items() if k != "img_backbone.bn1.bias"}, r"missing \(1\): img_backbone.bn1.bias"),
         (WEIGHTS | {"head.layers.99.weight": torch.ones(1)}, r"unknown \(1\): head.layers.99.weight"),
-        (WEIGHTS | {"head.instance_bank.anchor": torch.ones(5, 11)}, r"anchor is \[5, 11\], not \[96, 11\]"),
+        (
+            WEIGHTS | {"head.instance_bank.anchor": torch.ones(5, 11)},
+            r"anchor is \[5, 11\], not \[96, 11\]\n.* trained: instances",
+        ),
         (WEIGHTS | {FIX_SCALE: torch.full((7, 3), torch.nan)}, f"NaN or infinite .*{FIX_SCALE}"),
         ({k: v for k, v in WEIGHTS.items() if "fc_before" not in k}, "v2 checkpoint, but the config is for v3"),
         ({"model": WEIGHTS}, "no state dict"),

@@ -6,11 +6,10 @@ import pytest
 import torch
 
 from bevperc.bundle import Bundle
-from bevperc.config import load_config
 from bevperc.errors import CheckpointError
 from bevperc.export import export
 from bevperc.export.checkpoint import read_checkpoint
-from tests.helpers import TINY_V2
+from tests.helpers import TINY_V2, sparse4d_config
 
 
 @pytest.fixture
@@ -41,7 +40,7 @@ def server(v2_bundle, monkeypatch):
 
 
 def test_a_config_downloads_its_checkpoint_once(server, v2_bundle, tmp_path, capsys):
-    config = load_config("sparse4d-demo", **TINY_V2, checkpoint=f"{server.url}/moved?key=secret")
+    config = sparse4d_config(TINY_V2, checkpoint=f"{server.url}/moved?key=secret")
     bundle = Bundle(export(config, tmp_path / "bundle"))
     assert "moved" in capsys.readouterr().err  # The progress bar.
     assert not bundle.manifest.random_weights

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bevperc import Camera
-from bevperc.config import ImageConfig, load_config
 from bevperc.models import create_model
-from bevperc.models.images import ResizeImages
+from bevperc.models.images import ResizeImages, projection
 from bevperc.models.sparse4d import anchors
 from bevperc.models.sparse4d.bank import Bank
+from tests.helpers import sparse4d_config
 
 QUARTER_TURN = torch.tensor([[0.0, -1, 0, 10], [1, 0, 0, 0], [0, 0, 1, 0]])
 
@@ -62,7 +62,7 @@ def test_results_follow_the_public_convention():
         "class_scores": np.array([0.3, 0.19]),
         "track_ids": np.array([8, 9]),
     }
-    boxes = create_model(load_config("sparse4d-demo")).finish(results).boxes
+    boxes = create_model(sparse4d_config()).finish(results).boxes
     np.testing.assert_allclose([*boxes.centers[0], *boxes.sizes[0], boxes.yaws[0]], [1, 2, 3, 5, 2, 1, 2], rtol=1e-6)
     assert (boxes.velocities[0].tolist(), boxes.labels.tolist(), boxes.track_ids.tolist()) == ([1, 2], [2, 0], [9, 8])
     assert boxes.confirmed.tolist() == [True, False]  # One class score passes, so the best final score is kept.
@@ -73,15 +73,16 @@ def test_results_follow_the_public_convention():
     size=st.tuples(st.integers(48, 120), st.integers(48, 120)),
 )
 def test_a_point_lands_where_its_pixel_does(source, size):
-    stage = ResizeImages(ImageConfig(source_size=source, input_size=size))
+    config = sparse4d_config(cameras=["only"], images={"source_size": source, "input_size": size})
+    stage = ResizeImages(config)
     row, column = source[0] - 12, source[1] // 2 + 3
     image = np.zeros((*source, 3), np.uint8)
     image[row - 2 : row + 2, column - 2 : column + 2] = 255
     extrinsics = np.eye(4)
     extrinsics[:3] = QUARTER_TURN.numpy()
     camera = Camera(image, np.diag([50, 50, 1]), extrinsics)
-    u, v, depth = stage.projection(camera) @ extrinsics @ [column / 10, row / 10, 5, 1]
-    brightness = stage(torch.from_numpy(stage.source_rows(camera))[None])[0][0, :, :, 0].numpy()
+    u, v, depth = projection(config.views["only"], camera) @ extrinsics @ [column / 10, row / 10, 5, 1]
+    brightness = stage(torch.tensor(np.array(stage.feed({"only": camera})["source_rows_0"])))[0][0, :, :, 0].numpy()
     centroid = [np.average(axis + 0.5, weights=brightness) for axis in np.indices(size)]
     # The resized size is truncated but the scale is not, which is worth up to a pixel.
     np.testing.assert_allclose(centroid, [v / depth, u / depth], atol=1.2)

@@ -1,4 +1,5 @@
 import copy
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ import torch
 from bevperc import BevpercError, Engine
 from bevperc.errors import FrameError, OutputError
 from bevperc.models.sparse4d.image_encoder import ImageEncoder
-from tests.helpers import assert_identical, match
+from tests.helpers import assert_identical, match, run_program
 
 
 @pytest.fixture
@@ -49,6 +50,25 @@ def test_after_a_reset_boxes_are_a_fresh_streams_and_ids_are_new(engine, frames,
     assert bool(result.warnings) == warned
 
 
+@pytest.mark.parametrize(
+    ("motion", "warning"),
+    [([[1, 0, 0, 30], [0, 1, 0, 0]], "jumped by 30.0 m"), ([[-1, 0, 0, 0], [0, -1, 0, 0]], "turned by 180 degrees")],
+)
+def test_a_pose_that_jumps_resets_the_stream(engine, frames, motion, warning):
+    first = engine.run(frames[0])
+    jumped = later(frames[0], 0.1, pose=frames[0].pose @ np.vstack([motion, np.eye(4)[2:]]))
+    result = engine.run(jumped)
+    assert warning in result.warnings[0]
+    assert not shared_ids(first, result)
+    assert_identical(result.boxes, engine.stream().run(jumped).boxes, ids=False)
+
+
+def test_one_stamp_from_the_future_does_not_wedge_the_stream(engine, frames):
+    results = [engine.run(frame) for frame in (frames[0], later(frames[1], 1e6), *frames[2:])]
+    assert [len(result.warnings) for result in results] == [0, 1, 1, 0]
+    assert shared_ids(*results[2:])
+
+
 def test_only_relative_time_and_pose_matter(engine, frames):
     elsewhere = np.array([[0, -1, 0, 5e5], [1, 0, 0, 4e6], [0, 0, 1, 30], [0, 0, 0, 1]])
     moved = engine.stream()
@@ -70,6 +90,37 @@ def test_streams_on_threads_do_not_mix(engine, frames):
     with ThreadPoolExecutor(3) as pool:
         for result in pool.map(drive, [engine.stream() for _ in range(3)]):
             assert_identical(expected.boxes, result.boxes)
+
+
+def test_run_reset_and_close_may_race(engine, frames):
+    expected = engine.stream().run(frames[0])
+    busy = threading.Barrier(5, timeout=60)
+
+    def until_closed(step):
+        step()
+        busy.wait()
+        with pytest.raises(BevpercError, match="closed"):
+            while True:
+                step()
+
+    def first_frames():
+        assert_identical(engine.stream().run(frames[0]).boxes, expected.boxes)
+
+    steps = [first_frames, lambda: (engine.reset(), engine.run(frames[1])), *[lambda: engine.run(frames[2])] * 2]
+    with ThreadPoolExecutor(4) as pool:
+        threads = [pool.submit(until_closed, step) for step in steps]
+        busy.wait()
+        for _ in range(5):
+            first_frames()
+        engine.close()
+        engine.reset()
+        for thread in threads:
+            thread.result()
+
+
+def test_memory_is_flat_over_5000_frames(v2_bundle):
+    early, late = map(int, run_program("resident_memory", v2_bundle, 5000).split())
+    assert late - early < 2_000_000
 
 
 def test_the_caller_owns_its_inputs_and_results(engine, frames):
@@ -112,7 +163,14 @@ BAD_FRAMES = {
     r"pose is .* last column": lambda f: replace(f, pose=f.pose.T),
     r"cameras has \['front'\]": lambda f: replace(f, cameras={"front": f.cameras["front"]}),
     r"cameras has .*'roof'": lambda f: replace(f, cameras=f.cameras | {"roof": f.cameras["front"]}),
-    r"cameras\['left'\] is NoneType": lambda f: replace(f, cameras=f.cameras | {"left": None}),
+    r"cameras\['left'\] is ndarray": lambda f: replace(f, cameras=f.cameras | {"left": f.cameras["left"].image}),
+    r"'left'\].image is None": lambda f: with_camera(f, image=None),
+    r"image is a Tensor that NumPy cannot": lambda f: with_camera(f, image=torch.zeros(1, dtype=torch.bfloat16)),
+    r"expected it in the pixels": lambda f: with_camera(
+        f, intrinsics=np.diag([1 / 320, 1 / 180, 1]) @ f.cameras["left"].intrinsics
+    ),
+    r"distortion has 4 numbers": lambda f: with_camera(f, distortion=[0.1, 0, 0, 0]),
+    r"scene is list": lambda f: replace(f, scene=[1]),
     r"'left'\].image is float64": lambda f: with_camera(f, image=np.zeros((180, 320, 3))),
     r"uint8\[90, 320, 3\]; expected RGB uint8\[180": lambda f: with_camera(f, image=np.zeros((90, 320, 3), np.uint8)),
     r"intrinsics is": lambda f: with_camera(f, intrinsics=f.cameras["left"].intrinsics.T),

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bevperc.config.bevfusion import BevFusionConfig, CenterHeadConfig
+from bevperc.config import BevFusionConfig
+from bevperc.config.heads import CenterHeadConfig
 from bevperc.models.bevfusion import nms
 from bevperc.result import Boxes
 
@@ -20,20 +21,22 @@ def finish_boxes(config: BevFusionConfig, results: Mapping[str, np.ndarray]) -> 
         # MIT's training took each label's centre for its bottom, so its heads predict half a height too high.
         # Its sizes start with the width, and its angle runs clockwise from -y.
         centers, sizes, yaws = bottoms, sizes[:, [1, 0, 2]], np.arctan2(-rotation[:, 1], -rotation[:, 0])
-    boxes = Boxes(centers, sizes, yaws, velocities, results["scores"], results["labels"])
+    boxes = Boxes(centers, sizes, yaws, velocities if head.velocity else None, results["scores"], results["labels"])
 
     tested = raw_centers if isinstance(head, CenterHeadConfig) else bottoms
     lowest, highest = np.array(head.box_range.spans).T
     kept = np.flatnonzero(((tested >= lowest) & (tested <= highest)).all(1))
+    if head.score_threshold:
+        kept = kept[boxes.scores[kept] > head.score_threshold]
     if isinstance(head, CenterHeadConfig):
-        kept = _suppress_by_task(head, boxes, kept[boxes.scores[kept] > head.score_threshold])
+        kept = _suppress_by_task(head, boxes, kept)
     return boxes[kept[np.argsort(-boxes.scores[kept], kind="stable")]]
 
 
 def _suppress_by_task(head: CenterHeadConfig, boxes: Boxes, candidates: np.ndarray) -> np.ndarray:
     kept, first_label = [], 0
     for index, task in enumerate(head.tasks):
-        rows = candidates[candidates // head.proposals == index]
+        rows = candidates[(candidates // head.proposals == index) & (boxes.scores[candidates] >= task.score_threshold)]
         own = boxes[rows]
         if task.nms_squared_distance is not None:
             clashes = nms.squared_distances(own.centers[:, :2]) <= task.nms_squared_distance

@@ -24,6 +24,7 @@ class ImageEncoder(Stage):
         super().__init__()
         assert config.camera and config.images
         backbone, width = config.camera.backbone, config.camera.neck_width
+        self.align_corners = config.camera.neck_aligns_corners
         self.normalize = Normalize(config.images)
         self.backbone = (
             Swin(backbone, config.images.input_size) if isinstance(backbone, SwinConfig) else ResNet(backbone)
@@ -35,7 +36,9 @@ class ImageEncoder(Stage):
     def forward(self, images: Tensor) -> tuple[Tensor]:
         *finer, features = self.backbone(self.normalize(images))[-3:]
         for level in (1, 0):
-            features = F.interpolate(features, finer[level].shape[2:], mode="bilinear", align_corners=False)
+            features = F.interpolate(
+                features, finer[level].shape[2:], mode="bilinear", align_corners=self.align_corners
+            )
             features = self.fpn_convs[level](self.lateral_convs[level](torch.cat([finer[level], features], dim=1)))
         return (features,)
 

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from bevperc.config.bevfusion import BevFusionConfig, Lineage
 from bevperc.errors import CheckpointError
-from bevperc.frame import POINT_COLUMNS
 from bevperc.models.bevfusion.lift import frustum_axes, pool_grid
 from bevperc.tensors import Tensors
 
@@ -60,6 +59,20 @@ RENAMES: dict[Lineage, list[dict[str, str]]] = {
     "mmdet3d": [TO_MIT, MIT_TO_MMDET3D],
     "mmdet3d-converted": [TO_MIT, MIT_TO_MMDET3D, {r"^view_transform\.": "vtransform."}],
 }
+SETTINGS_BEHIND = {
+    r"conv_input\.0\.weight is": "points.columns and lidar.widths",
+    r"lidar\.backbone\.|^pts_middle_encoder\.": "lidar and its widths",
+    r"camera\.backbone\.|^img_backbone\.": "camera.backbone",
+    r"camera\.neck\.|^img_neck\.": "camera.backbone and camera.neck_width",
+    r"vtransform\.|^view_transform\.": "camera.lift, .depth, .depth_step, .width and .downsample",
+    r"^fuser\.|^fusion_layer\.": "fuser_width and the branches' widths",
+    r"^decoder\.|^pts_": "decoder",
+    r"\.vel\.": "detection.velocity",
+    r"(heatmap(_head)?\.1|class_encoding)\.\w+ is": "classes",
+    r"^heads\.object\.|^bbox_head\.": "detection",
+    r"^heads\.map\.": "map and its classes, or own_head.replaces",
+    r"head": "own_head.replaces",
+}
 # The sparse libraries' weight layouts, as the permutation that gives (x, y, z, in, out).
 SPARSE_LAYOUTS = [(0, 1, 2, 3, 4), (1, 2, 3, 4, 0), (0, 1, 2, 4, 3)]
 
@@ -81,14 +94,22 @@ def checkpoint_key(config: BevFusionConfig, key: str) -> str:
 def adapt_checkpoint(config: BevFusionConfig, weights: Tensors) -> dict[str, Tensor]:
     # The heads' 1-D convolutions are all one wide, so they are linear layers.
     adapted = {key: tensor.squeeze(2) if tensor.ndim == 3 else tensor for key, tensor in weights.items()}
+    if config.own_head and config.own_head.replaces:
+        adapted = {key: tensor for key, tensor in adapted.items() if not key.startswith(f"{config.own_head.replaces}.")}
     if config.lidar and (first := weights.get(checkpoint_key(config, "lidar_encoder.conv_input.weight"))) is not None:
         # Only shapes tell the layouts apart, and only the first kernel's is unambiguous.
-        expected = (3, 3, 3, POINT_COLUMNS, config.lidar.widths[0])
+        expected = (3, 3, 3, len(config.points.columns), config.lidar.widths[0])
         fitting = (order for order in SPARSE_LAYOUTS if first.ndim == 5 and first.permute(order).shape == expected)
         layout = next(fitting, SPARSE_LAYOUTS[0])
         adapted = {key: tensor.permute(layout) if tensor.ndim == 5 else tensor for key, tensor in adapted.items()}
     if config.camera:
         _take_geometry(config, adapted)
+        depth_input = adapted.get(key := checkpoint_key(config, "depth_net.dtransform.0.weight"))
+        if depth_input is not None and depth_input.shape[1:2] != (1,):
+            raise CheckpointError(
+                f"The checkpoint's {key} is {list(depth_input.shape)}: it reads a depth image of several channels, as "
+                "MIT's later commits train. bevperc implements only the published models' one channel."
+            )
     return adapted
 
 

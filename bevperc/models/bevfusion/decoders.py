@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from bevperc.config.bevfusion import ResNetDecoderConfig, SecondConfig
 from bevperc.models.bevfusion.blocks import LIDAR_EPS, conv_bn_relu
+from bevperc.models.resnet import BasicBlock
 
 
 class Second(nn.Module):
@@ -28,18 +29,6 @@ class Second(nn.Module):
     def forward(self, bev: Tensor) -> Tensor:
         fine = self.blocks[0](bev)
         return torch.cat([self.deblocks[0](fine), self.deblocks[1](self.blocks[1](fine))], dim=1)
-
-
-class BasicBlock(nn.Module):
-    def __init__(self, inputs: int, width: int, stride: int = 1) -> None:
-        super().__init__()
-        self.conv1, self.bn1, _ = conv_bn_relu(inputs, width, stride=stride)
-        self.conv2, self.bn2, _ = conv_bn_relu(width, width)
-        reshapes = stride != 1 or inputs != width
-        self.downsample = conv_bn_relu(inputs, width, 1, stride=stride)[:2] if reshapes else nn.Identity()
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x)).relu()
 
 
 class ResNetDecoder(nn.Module):

@@ -1,6 +1,6 @@
 """The two detection heads. Each returns boxes, scores and labels for a fixed number of proposals.
 
-A box is x, y, height, three sizes, two rotation values and a velocity, in its checkpoint's convention.
+A box is x, y, height, three sizes, two rotation values and any velocity, in its checkpoint's convention.
 """
 
 import math
@@ -9,13 +9,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bevperc.config.bevfusion import BevFusionConfig, CenterHeadConfig, TransFusionConfig
+from bevperc.config import BevFusionConfig
+from bevperc.config.heads import CenterHeadConfig, TransFusionConfig
 from bevperc.models.attention import Attention
 from bevperc.models.bevfusion.blocks import conv_bn_relu, named
 
-HEADS = 8
 BRANCH_WIDTH = 64
-FIELDS = {"height": 1, "dim": 3, "rot": 2, "vel": 2}
+
+
+def _fields(head: TransFusionConfig | CenterHeadConfig) -> dict[str, int]:
+    return {"height": 1, "dim": 3, "rot": 2} | ({"vel": 2} if head.velocity else {})
 
 
 class BoxGrid(nn.Module):
@@ -34,14 +37,8 @@ class BoxGrid(nn.Module):
             self.register_buffer(name, value.float(), persistent=False)
 
     def forward(self, centers: Tensor, fields: dict[str, Tensor]) -> Tensor:
-        parts = (
-            centers * self.cell_size + self.corner,
-            fields["height"],
-            fields["dim"].exp(),
-            fields["rot"],
-            fields["vel"],
-        )
-        return torch.cat(parts, dim=1)
+        parts = [centers * self.cell_size + self.corner, fields["height"], fields["dim"].exp(), fields["rot"]]
+        return torch.cat([*parts, fields["vel"]] if "vel" in fields else parts, dim=1)
 
 
 def _linear_bn_relu(inputs: int, outputs: int, *, bias: bool) -> nn.Sequential:
@@ -51,10 +48,11 @@ def _linear_bn_relu(inputs: int, outputs: int, *, bias: bool) -> nn.Sequential:
 class QueryDecoder(nn.Module):
     """One transformer layer. Values carry the position embedding too; the weights were trained that way."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, head: TransFusionConfig) -> None:
         super().__init__()
-        self.self_attn, self.multihead_attn = Attention(width, HEADS), Attention(width, HEADS)
-        self.linear1, self.linear2 = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+        width, hidden = head.width, head.ffn_width or 2 * head.width
+        self.self_attn, self.multihead_attn = Attention(width, head.heads), Attention(width, head.heads)
+        self.linear1, self.linear2 = nn.Linear(width, hidden), nn.Linear(hidden, width)
         self.norm1, self.norm2, self.norm3 = (nn.LayerNorm(width) for _ in range(3))
         self.self_posembed, self.cross_posembed = (
             _linear_bn_relu(2, width, bias=True).append(nn.Linear(width, width)) for _ in range(2)
@@ -80,15 +78,16 @@ class TransFusionHead(nn.Module):
         self.shared_conv = nn.Conv2d(inputs, width, 3, padding=1)
         self.heatmap_head = nn.Sequential(named(conv_bn_relu(width, width)), nn.Conv2d(width, classes, 3, padding=1))
         self.class_encoding = nn.Linear(classes, width)
-        self.query_decoder = QueryDecoder(width)
+        self.query_decoder = QueryDecoder(head)
         self.branches = nn.ModuleDict(
             {
                 name: nn.Sequential(named(_linear_bn_relu(width, BRANCH_WIDTH, bias=False)), nn.Linear(BRANCH_WIDTH, n))
-                for name, n in {"center": 2, **FIELDS, "heatmap": classes}.items()
+                for name, n in {"center": 2, **_fields(head), "heatmap": classes}.items()
             }
         )
         inner = torch.zeros(config.bev_shape, dtype=torch.bool)
-        inner[1:-1, 1:-1] = True
+        self.window, margin = head.peak_window, head.peak_window // 2
+        inner[margin:-margin, margin:-margin] = True
         exempt = torch.tensor([name in head.no_peak_test for name in config.classes]).view(-1, 1, 1)
         self.register_buffer("inner", inner, persistent=False)
         self.register_buffer("exempt", exempt, persistent=False)
@@ -100,7 +99,9 @@ class TransFusionHead(nn.Module):
     def forward(self, bev: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         features = self.shared_conv(bev)
         heat = self.heatmap_head(features).sigmoid()
-        is_peak = self.exempt | (self.inner & (heat == F.max_pool2d(heat, 3, stride=1, padding=1)))
+        is_peak = self.exempt | (
+            self.inner & (heat == F.max_pool2d(heat, self.window, stride=1, padding=self.window // 2))
+        )
         heat, best = (heat * is_peak).flatten().topk(self.proposals)
         labels, cells = best // len(self.grid.cells), best % len(self.grid.cells)
 
@@ -128,7 +129,9 @@ class CenterHead(nn.Module):
             return nn.Sequential(hidden, nn.Conv2d(BRANCH_WIDTH, outputs, 3, padding=1))
 
         self.task_heads = nn.ModuleList(
-            nn.ModuleDict({name: branch(n) for name, n in {"reg": 2, **FIELDS, "heatmap": len(task.classes)}.items()})
+            nn.ModuleDict(
+                {name: branch(n) for name, n in {"reg": 2, **_fields(head), "heatmap": len(task.classes)}.items()}
+            )
             for task in head.tasks
         )
 

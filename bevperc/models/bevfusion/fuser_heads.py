@@ -4,19 +4,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bevperc.config.bevfusion import BevFusionConfig, SecondConfig, TransFusionConfig
+from bevperc.config.bevfusion import BevFusionConfig, SecondConfig
+from bevperc.config.heads import TransFusionConfig
 from bevperc.models.base import RowSet, Stage
 from bevperc.models.bevfusion.blocks import conv_bn_relu
 from bevperc.models.bevfusion.decoders import ResNetDecoder, Second
 from bevperc.models.bevfusion.detection import CenterHead, TransFusionHead
 from bevperc.models.bevfusion.segmentation import AsppMapHead, ConvMapHead
 from bevperc.models.bevfusion.voxels import levels
+from bevperc.tensors import TensorSpec
 
 BOX_OUTPUTS = ("boxes", "scores", "labels")
-
-
-def head_outputs(config: BevFusionConfig) -> tuple[str, ...]:
-    return (BOX_OUTPUTS if config.detection else ()) + (("map",) if config.map else ())
+FEATURES = "bev_features"  # What the heads read, for the user's own.
+OWN_PREFIX = "own/"  # Keeps that head's tensors apart from ours.
 
 
 class FuserHeads(Stage):
@@ -27,7 +27,9 @@ class FuserHeads(Stage):
             branches["camera_bev"] = config.camera.width
         if config.lidar:
             branches["lidar_bev"] = config.lidar.widths[-1] * levels(config)[-1].shape[2]
-        self.inputs, self.outputs, self.shape = tuple(branches), head_outputs(config), config.bev_shape
+        self.inputs, self.shape = tuple(branches), config.bev_shape
+        self.outputs = BOX_OUTPUTS * bool(config.detection) + ("map",) * bool(config.map)
+        self.outputs += (FEATURES,) * bool(config.own_head)
         self.row_sets = (RowSet("boxes", BOX_OUTPUTS),) if config.detection else ()
 
         width = sum(branches.values())
@@ -39,6 +41,7 @@ class FuserHeads(Stage):
             decoder = Second(settings, width) if isinstance(settings, SecondConfig) else ResNetDecoder(settings, width)
             self.trunk.add_module("decoder", decoder)
             width = decoder.channels
+        self.features = TensorSpec("float32", (1, width, *self.shape))
 
         self.detection: nn.Module | None = None
         self.map: nn.Module | None = None
@@ -54,4 +57,5 @@ class FuserHeads(Stage):
             bev if bev.shape[2:] == self.shape else F.interpolate(bev, self.shape, mode="bilinear") for bev in branches
         ]
         bev = self.trunk(torch.cat(maps, dim=1))
-        return (self.detection(bev) if self.detection else ()) + ((self.map(bev),) if self.map else ())
+        found = (self.detection(bev) if self.detection else ()) + ((self.map(bev),) if self.map else ())
+        return (*found, bev) if FEATURES in self.outputs else found

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from bevperc.config import BevFusionConfig
-from bevperc.frame import POINT_COLUMNS
 from bevperc.models.base import Stage
 from bevperc.models.bevfusion.blocks import LIDAR_EPS
 from bevperc.models.bevfusion.sites import Window
@@ -56,7 +55,7 @@ class LidarEncoder(Stage):
         self.inputs = tuple(table_specs(config))
         widths = config.lidar.widths
         # The gain is for an untrained model, whose input is raw metres and intensities.
-        self.conv_input = SparseConv(POINT_COLUMNS, widths[0], gain=0.02)
+        self.conv_input = SparseConv(len(config.points.columns), widths[0], gain=0.02)
         self.blocks = nn.ModuleList(Block(width) for width in widths for _ in range(2))
         steps = zip(widths, (*widths[1:], widths[-1]), STRIDED, strict=True)
         self.strided = nn.ModuleList(SparseConv(*step) for step in steps)

@@ -11,13 +11,15 @@ from torch import Tensor, nn
 
 from bevperc.config import BevFusionConfig
 from bevperc.frame import Camera
-from bevperc.models.images import ResizeImages
 
 NEAREST, FURTHEST = 1e-5, 1e5
+MASKED = np.tile([0, 0, 0, -1e6], (2, 3, 1))  # A masked camera's features all land far off the grid.
 
 
-def camera_matrices(camera: Camera) -> np.ndarray:
+def camera_matrices(camera: Camera | None) -> np.ndarray:
     """`[2, 3, 4]`: from (u * depth, v * depth, depth) to the reference axes, and back. Rounded as in training."""
+    if camera is None:
+        return MASKED
     intrinsics, extrinsics = np.asarray(camera.intrinsics, np.float32), np.asarray(camera.extrinsics)
     to_reference = extrinsics[:3].astype(np.float32)
     to_reference[:, :3] = to_reference[:, :3] @ np.linalg.inv(intrinsics)
@@ -35,9 +37,14 @@ def frustum_axes(config: BevFusionConfig) -> tuple[Tensor, Tensor, Tensor]:
 def pool_grid(config: BevFusionConfig) -> tuple[Tensor, Tensor, Tensor]:
     """Along x, y and z: the cell's size, the first cell's centre, and the number of cells."""
     assert config.camera
-    (bottom, top), cell = config.camera.z, config.camera.cell
-    centers = [config.range.x[0] + cell / 2, config.range.y[0] + cell / 2, (bottom + top) / 2]
-    return torch.tensor([cell, cell, top - bottom]), torch.tensor(centers), torch.tensor([*config.pool_shape, 1])
+    (bottom, top), (along_x, along_y) = config.camera.z, config.camera.cell_sides
+    centers = [config.range.x[0] + along_x / 2, config.range.y[0] + along_y / 2, (bottom + top) / 2]
+    return torch.tensor([along_x, along_y, top - bottom]), torch.tensor(centers), torch.tensor([*config.pool_shape, 1])
+
+
+def _view_columns(config: BevFusionConfig) -> Tensor:
+    """Top, left and scale, each `[cameras, 1]`."""
+    return torch.tensor([(*view.crop, view.scale) for view in config.views.values()]).T[:, :, None]
 
 
 def _transform(row: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
@@ -53,12 +60,12 @@ class PoolIndex(nn.Module):
     cell_size: Tensor
     corner: Tensor
 
-    def __init__(self, config: BevFusionConfig, images: ResizeImages) -> None:
+    def __init__(self, config: BevFusionConfig) -> None:
         super().__init__()
         u, v, depths = frustum_axes(config)
-        unscale = 1 / torch.tensor(images.scale)
-        self.register_buffer("u_depth", ((u + images.left) * unscale)[None, :, None] * depths)
-        self.register_buffer("v_depth", ((v + images.top) * unscale)[:, None, None] * depths)
+        top, left, scale = _view_columns(config)
+        self.register_buffer("u_depth", ((u + left) * (1 / scale))[:, None, :, None] * depths)
+        self.register_buffer("v_depth", ((v + top) * (1 / scale))[:, :, None, None] * depths)
         self.register_buffer("depths", depths)
         size, first_center, _ = pool_grid(config)
         self.register_buffer("cell_size", size)
@@ -66,13 +73,14 @@ class PoolIndex(nn.Module):
         self.shape = config.pool_shape
 
     def forward(self, to_reference: Tensor) -> tuple[Tensor, Tensor]:
-        cells, order = torch.cat([self._cells(matrix).flatten() for matrix in to_reference]).sort(stable=True)
+        cameras = zip(to_reference, self.u_depth, self.v_depth, strict=True)
+        cells, order = torch.cat([self._cells(*camera).flatten() for camera in cameras]).sort(stable=True)
         every_cell = torch.arange(math.prod(self.shape), dtype=torch.int32, device=cells.device)
         return order.int(), torch.searchsorted(cells, every_cell, right=True, out_int32=True)
 
-    def _cells(self, matrix: Tensor) -> Tensor:
+    def _cells(self, matrix: Tensor, u_depth: Tensor, v_depth: Tensor) -> Tensor:
         x, y, z = (
-            _transform(row, self.u_depth, self.v_depth, self.depths).sub_(corner).div_(size)
+            _transform(row, u_depth, v_depth, self.depths).sub_(corner).div_(size)
             for row, corner, size in zip(matrix, self.corner, self.cell_size, strict=True)
         )
         # Truncated, not floored, so each axis's first cell is twice as wide. The weights were trained that way.
@@ -84,9 +92,10 @@ class PoolIndex(nn.Module):
 class DepthImages(nn.Module):
     """Draws each point's depth at its pixel in every camera. Where points collide, the last one wins."""
 
-    def __init__(self, size: tuple[int, int], images: ResizeImages) -> None:
+    def __init__(self, config: BevFusionConfig) -> None:
         super().__init__()
-        self.size, self.scale, self.top, self.left = size, images.scale, images.top, images.left
+        assert config.images
+        self.size, self.views = config.images.input_size, list(config.views.values())
 
     def forward(self, points: Tensor, usable: Tensor, to_pixels: Tensor) -> Tensor:
         height, width = self.size
@@ -95,10 +104,10 @@ class DepthImages(nn.Module):
         # A point out of view bids -1, each at another pixel, so that a GPU's atomics do not queue on one.
         anywhere = index % (height * width)
         images = []
-        for matrix in to_pixels:
+        for matrix, view in zip(to_pixels, self.views, strict=True):
             a, b, depth = (_transform(row, x, y, z) for row in matrix)
             depth = depth.clamp(NEAREST, FURTHEST)
-            u, v = a / depth * self.scale - self.left, b / depth * self.scale - self.top
+            u, v = a / depth * view.scale - view.crop[1], b / depth * view.scale - view.crop[0]
             seen = usable & (u >= 0) & (u < width) & (v >= 0) & (v < height)
             pixel = torch.where(seen, v.long() * width + u.long(), anywhere)
             winner = index.new_full((height * width,), -1).scatter_reduce(0, pixel, index.where(seen, -1), "amax")

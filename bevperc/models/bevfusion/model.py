@@ -11,7 +11,7 @@ from bevperc.models.base import Feed, Model, Motion, Stage
 from bevperc.models.bevfusion import checkpoint
 from bevperc.models.bevfusion.boxes import finish_boxes
 from bevperc.models.bevfusion.camera import BevPool, DepthNet, ImageEncoder
-from bevperc.models.bevfusion.fuser_heads import FuserHeads, head_outputs
+from bevperc.models.bevfusion.fuser_heads import BOX_OUTPUTS, OWN_PREFIX, FuserHeads
 from bevperc.models.bevfusion.lidar import LidarEncoder
 from bevperc.models.bevfusion.lift import camera_matrices
 from bevperc.models.bevfusion.preparation import Preparation
@@ -24,23 +24,33 @@ TALLIES = ("points_given", "points_not_finite", "sites_needed")
 
 class BevFusion(Model):
     config: BevFusionConfig
+    settings_behind = checkpoint.SETTINGS_BEHIND
 
     def __init__(self, config: BevFusionConfig) -> None:
         self.config = config
         preparation = Preparation(config)
         self.images = preparation.images
         self.inputs, self.prepared, self.state = preparation.input_specs, preparation.output_specs, {}
-        self.results = (*head_outputs(config), *(name for name in TALLIES if name in self.prepared))
+        self.own_outputs = {name: OWN_PREFIX + name for name in config.own_head.outputs} if config.own_head else {}
+        self.results = (
+            *(BOX_OUTPUTS if config.detection else ()),
+            *(("map",) if config.map_grid else ()),
+            *self.own_outputs.values(),
+            *(name for name in TALLIES if name in self.prepared),
+        )
 
     def feed(self, frame: Frame, motion: Motion | None) -> Feed:
         feed: dict[str, Array] = {}
         if self.images:
-            cameras = [frame.cameras[name] for name in self.config.cameras]
-            feed["source_rows"] = [self.images.source_rows(camera) for camera in cameras]
-            feed["camera_matrices"] = [camera_matrices(camera) for camera in cameras]
-        if self.config.point_range:
-            assert frame.points is not None
-            feed["points"], feed["point_count"] = frame.points[: self.config.max_points], np.array([len(frame.points)])
+            feed |= self.images.feed(frame.cameras)
+            feed["camera_matrices"] = [camera_matrices(frame.cameras[name]) for name in self.config.cameras]
+        if self.config.cloud:
+            points, capacity = frame.points, self.config.max_points
+            assert points is not None
+            if len(points) > capacity:  # Points out of range must not take the place of those that count.
+                for axis, (low, high) in enumerate(self.config.range.spans):
+                    points = points[~((points[:, axis] < low) | (points[:, axis] > high))]
+            feed["points"], feed["point_count"] = points[:capacity], np.array([len(points)])
         return feed
 
     def preparation(self) -> Stage:
@@ -69,19 +79,20 @@ class BevFusion(Model):
         return checkpoint.adapt_checkpoint(self.config, weights)
 
     def finish(self, results: Mapping[str, np.ndarray]) -> Result:
-        head = self.config.map
+        head = self.config.map_grid
         return Result(
             boxes=finish_boxes(self.config, results) if self.config.detection else None,
             map=Map(results["map"], head.classes, (head.x[0], head.y[0]), head.cell) if head else None,
             warnings=tuple(self._warnings(results)),
+            outputs={name: results[key] for name, key in self.own_outputs.items()},
         )
 
     def _warnings(self, results: Mapping[str, np.ndarray]) -> Iterator[str]:
         config = self.config
-        if not config.point_range:
+        if not config.cloud:
             return
         if (given := results["points_given"].item()) > config.max_points:
-            yield f"The last {given - config.max_points} of {given} points were dropped. Raise max_points."
+            yield f"The last {given - config.max_points} of {given} points in range were dropped. Raise max_points."
         if count := results["points_not_finite"].item():
             yield f"{count} points with NaN or infinity were dropped."
         if config.lidar:

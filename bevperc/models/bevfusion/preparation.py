@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from bevperc.config import BevFusionConfig
-from bevperc.frame import POINT_COLUMNS
 from bevperc.models.base import Stage
 from bevperc.models.bevfusion.lift import DepthImages, PoolIndex
 from bevperc.models.bevfusion.voxels import VoxelTables, table_specs
@@ -31,22 +30,22 @@ class Preparation(Stage):
         self.voxel_tables: VoxelTables | None = None
         cameras = len(config.cameras)
         if config.camera and config.images:
-            self.images = ResizeImages(config.images)
-            self.pool_index = PoolIndex(config, self.images)
-            self.input_specs["source_rows"] = self.images.source_spec(cameras)
+            self.images = ResizeImages(config)
+            self.pool_index = PoolIndex(config)
+            self.input_specs |= self.images.input_specs
             self.input_specs["camera_matrices"] = TensorSpec("float32", (cameras, 2, 3, 4))
             self.output_specs |= {
-                "images": TensorSpec("uint8", (cameras, *config.images.input_size, 3)),
+                "images": self.images.output_spec,
                 "pool_order": TensorSpec("int32", (cameras * math.prod(config.feature_size) * config.camera.bins,)),
                 "pool_ends": TensorSpec("int32", (math.prod(config.pool_shape),)),
             }
             if config.camera.lift == "depth-lss":
-                self.depth_images = DepthImages(config.images.input_size, self.images)
+                self.depth_images = DepthImages(config)
                 self.output_specs["depth_images"] = TensorSpec("float32", (cameras, 1, *config.images.input_size))
-        if config.point_range:
+        if config.cloud:
             for name, ends in zip(("lowest", "highest"), torch.tensor(config.range.spans).T, strict=True):
                 self.register_buffer(name, ends.clone())
-            self.input_specs["points"] = TensorSpec("float32", (config.max_points, POINT_COLUMNS))
+            self.input_specs["points"] = TensorSpec("float32", (config.max_points, len(config.cloud.columns)))
             self.input_specs["point_count"] = COUNT
             self.output_specs |= {"points_given": COUNT, "points_not_finite": COUNT}
         if config.lidar:
@@ -59,7 +58,7 @@ class Preparation(Stage):
         given = dict(zip(self.inputs, inputs, strict=True))
         made: dict[str, Tensor] = {}
         if self.images and self.pool_index:
-            (made["images"],) = self.images(given["source_rows"])
+            made |= self.images.run(given)
             made["pool_order"], made["pool_ends"] = self.pool_index(given["camera_matrices"][:, 0])
         if "points" in given:
             count = made["points_given"] = given["point_count"]

@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bevperc.config.bevfusion import BevFusionConfig, MapConfig
+from bevperc.config import BevFusionConfig
+from bevperc.config.heads import MapConfig
 from bevperc.models.bevfusion.blocks import conv_bn_relu
 
 DILATIONS = (6, 12, 18)

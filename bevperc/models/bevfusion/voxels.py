@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bevperc.config import BevFusionConfig
-from bevperc.frame import POINT_COLUMNS
 from bevperc.models.bevfusion.sites import NO_SITE, Sites, Triple, Window, compact, encode, run_starts
 from bevperc.tensors import TensorSpec
 from bevperc_plugins.capacity import pad_rows
@@ -28,10 +27,9 @@ class Level(NamedTuple):
 
 
 def levels(config: BevFusionConfig) -> list[Level]:
-    """The voxels' grid, which has one empty layer on top, and the grid after each strided convolution."""
+    """The voxels' grid and the grid after each strided convolution."""
     assert config.lidar
-    x, y, z = config.voxel_shape
-    found = [Level((x, y, z + 1), config.lidar.max_voxels)]
+    found = [Level(config.sparse_shape, config.lidar.max_voxels)]
     for window, growth in zip(STRIDED, config.lidar.site_capacity, strict=True):
         shape = window.output_shape(found[-1].shape)
         found.append(Level(shape, min(math.ceil(growth * config.lidar.max_voxels), math.prod(shape))))
@@ -41,7 +39,7 @@ def levels(config: BevFusionConfig) -> list[Level]:
 def table_specs(config: BevFusionConfig) -> dict[str, TensorSpec]:
     """`within_i` is level i's submanifold table, and `into_i` that of the strided layer that leads to it."""
     grids = levels(config)
-    specs = {"voxels": TensorSpec("float32", (grids[0].capacity + 1, POINT_COLUMNS))}
+    specs = {"voxels": TensorSpec("float32", (grids[0].capacity + 1, len(config.points.columns)))}
     specs["sites_0"] = TensorSpec("int32", (1,))
     for index, window in enumerate(STRIDED):
         specs[f"within_{index}"] = TensorSpec("int32", (grids[index].capacity + 1, 27))

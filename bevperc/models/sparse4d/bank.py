@@ -19,7 +19,7 @@ def bank_state(config: Sparse4DConfig) -> dict[str, State]:
         "bank_anchors": TensorSpec("float32", (size, anchors.LENGTH)),
         "bank_confidences": TensorSpec("float32", (size,)),
     }
-    if config.version == 3:
+    if config.tracks:
         specs |= {"bank_ids": TensorSpec("int64", (size,)), "id_counter": TensorSpec("int64", (1,))}
     return {name: State(spec, f"next_{name}", name == "id_counter") for name, spec in specs.items()}
 

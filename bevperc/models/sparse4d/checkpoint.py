@@ -2,11 +2,11 @@
 
 import re
 
+import torch
 from torch import Tensor
 
 from bevperc.config import Sparse4DConfig
 from bevperc.errors import CheckpointError
-from bevperc.models.sparse4d.layers import FIXED_OFFSETS
 from bevperc.tensors import Tensors
 
 # Upstream keeps all decoder layers in one flat list, seven modules to a layer, less the first three.
@@ -37,6 +37,14 @@ RENAMES = {
     r"\.contract\.": ".layers.1.",
     r"\.scale$": ".layers.11.scale",
 }
+SETTINGS_BEHIND = {
+    r"^img_backbone\.|lateral_convs": "backbone.depth and backbone.width",
+    r"instance_bank\.": "instances",
+    r"cls_layers\.6\.\w+ is": "classes",
+    r"weights_fc\.\w+ is|kps_generator\.\S+ is": "key_points and groups",
+    r"^(head|img_neck)\.\S+ is": "width",
+    r"^head\.layers\.": "layers",
+}
 
 
 def _index(layer: int, module: str) -> int:
@@ -66,8 +74,8 @@ def adapt_checkpoint(config: Sparse4DConfig, weights: Tensors) -> dict[str, Tens
         *(f"{name}.quality_layers." for name in refinements[:-1]),
     )
     # v2 stores no fixed key points. v3's were randomised before training, so its own must win.
+    fixed = torch.tensor(config.key_points.fixed, dtype=torch.float32)
     defaults = {
-        f"head.layers.{_index(layer, 'aggregation')}.kps_generator.fix_scale": FIXED_OFFSETS
-        for layer in range(config.layers)
+        f"head.layers.{_index(layer, 'aggregation')}.kps_generator.fix_scale": fixed for layer in range(config.layers)
     }
     return defaults | {key: tensor for key, tensor in weights.items() if not key.startswith(unused)}

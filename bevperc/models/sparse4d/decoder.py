@@ -10,12 +10,9 @@ from bevperc.models.sparse4d import anchors
 from bevperc.models.sparse4d.bank import Bank, bank_state
 from bevperc.models.sparse4d.layers import Aggregation, AnchorEncoder, FeedForward, Refinement, score_head
 
-HEADS = 8
-DEFAULT_INTERVAL = 0.5  # Seconds. Turns a displacement into a velocity when no time has passed.
-
 
 def box_outputs(config: Sparse4DConfig) -> tuple[str, ...]:
-    return ("boxes", "scores", "labels", *(("class_scores", "track_ids") if config.version == 3 else ()))
+    return ("boxes", "scores", "labels", *(("class_scores", "track_ids") if config.tracks else ()))
 
 
 class AddedEmbedding(nn.Module):
@@ -78,8 +75,8 @@ class TemporalLayer(Layer):
     def __init__(self, config: Sparse4DConfig) -> None:
         super().__init__(config)
         width = config.width * (2 if config.version == 3 else 1)
-        self.bank_attention = Attention(width, HEADS)
-        self.self_attention = Attention(width, HEADS)
+        self.bank_attention = Attention(width, config.heads)
+        self.self_attention = Attention(width, config.heads)
         self.attention_norm = nn.LayerNorm(config.width)
 
     def attend(
@@ -102,7 +99,7 @@ class Decoder(Stage):
     def __init__(self, config: Sparse4DConfig) -> None:
         super().__init__()
         self.config = config
-        self.tracks = config.version == 3
+        self.tracks = config.tracks
         state = bank_state(config)
         self.inputs = ("features", "projections", "seconds", "previous_to_current", "bank_filled", *state)
         self.outputs = (*box_outputs(config), *(entry.output for entry in state.values()))
@@ -142,7 +139,7 @@ class Decoder(Stage):
         carried = anchors.carry_forward(bank_anchors, seconds, previous_to_current, swap_yaw=self.tracks)
         bank = Bank(bank_filled, bank_features, carried, bank_confidences)
         bank_values = self.embedding_way.value(bank_features)
-        scene = pyramid, projections, torch.where(seconds == 0, DEFAULT_INTERVAL, seconds)
+        scene = pyramid, projections, torch.where(seconds == 0, self.config.default_interval, seconds)
 
         first, *later = self.layers
         feature, anchor = first(self.instance_feature, self.anchor, self.first_embedding, *scene)

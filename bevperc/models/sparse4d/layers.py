@@ -10,11 +10,7 @@ from bevperc.models.sparse4d import anchors
 from bevperc.models.sparse4d.image_encoder import FIRST_STRIDE, LEVELS
 from bevperc_plugins import deformable_aggregate
 
-GROUPS = 8
-LEARNED_POINTS = 6
-# The centre and six points near the faces. A v3 checkpoint replaces them with its own.
-FIXED_OFFSETS = 0.45 * torch.tensor([[0, 0, 0], [1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0], [0, 0, 1], [0, 0, -1]])
-POINTS = len(FIXED_OFFSETS) + LEARNED_POINTS
+MASKED = -1e4  # A logit whose share of a softmax is exactly zero.
 
 
 def mlp(inputs: int, width: int, rounds: int, linears_per_round: int = 1) -> nn.Sequential:
@@ -60,10 +56,11 @@ class Aggregation(nn.Module):
 
     def __init__(self, config: Sparse4DConfig) -> None:
         super().__init__()
-        self.register_buffer("fix_scale", FIXED_OFFSETS.clone())
-        self.learnable_fc = nn.Linear(config.width, LEARNED_POINTS * 3)
+        self.register_buffer("fix_scale", torch.tensor(config.key_points.fixed, dtype=torch.float32))
+        self.logit_shape = LEVELS, len(config.key_points.fixed) + config.key_points.learned, config.groups
+        self.learnable_fc = nn.Linear(config.width, config.key_points.learned * 3)
         self.camera_encoder = mlp(12, config.width, rounds=2)
-        self.weights_fc = nn.Linear(config.width, LEVELS * POINTS * GROUPS)
+        self.weights_fc = nn.Linear(config.width, math.prod(self.logit_shape))
         self.output_proj = nn.Linear(config.width, config.width)
         height, width = config.images.input_size
         self.first_level = {"height": math.ceil(height / FIRST_STRIDE), "width": math.ceil(width / FIRST_STRIDE)}
@@ -72,17 +69,19 @@ class Aggregation(nn.Module):
     def forward(
         self, feature: Tensor, anchor: Tensor, embedding: Tensor, pyramid: Tensor, projections: Tensor
     ) -> Tensor:
-        learned = self.learnable_fc(feature).sigmoid().view(-1, LEARNED_POINTS, 3) - 0.5
+        learned = self.learnable_fc(feature).sigmoid().view(len(anchor), -1, 3) - 0.5
         offsets = torch.cat([self.fix_scale.expand(len(anchor), -1, -1), learned], dim=1)
         # `weights_fc` of instance plus camera is linear, so each is multiplied once, not once per pair.
         instance_logits = self.weights_fc(feature + embedding)
         camera_logits = self.camera_encoder(projections.flatten(1)) @ self.weights_fc.weight.T
+        # A masked camera's projection is zero, so it sees nothing. Nor may it take weight from the others.
+        camera_logits = camera_logits.where(projections.flatten(1).abs().amax(1, keepdim=True) > 0, MASKED)
         sampled = deformable_aggregate(
             pyramid,
             anchors.key_points(anchor, offsets),
             projections * self.pixels_to_unit,
-            instance_logits.view(-1, LEVELS, POINTS, GROUPS),
-            camera_logits.view(-1, LEVELS, POINTS, GROUPS),
+            instance_logits.view(-1, *self.logit_shape),
+            camera_logits.view(-1, *self.logit_shape),
             **self.first_level,
         )
         return torch.cat([self.output_proj(sampled), feature], dim=1)

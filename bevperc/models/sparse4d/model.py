@@ -8,7 +8,7 @@ from torch import Tensor
 from bevperc.config import Sparse4DConfig
 from bevperc.frame import Frame
 from bevperc.models.base import Feed, Model, Motion, Stage
-from bevperc.models.images import ResizeImages
+from bevperc.models.images import ResizeImages, projection
 from bevperc.models.sparse4d import checkpoint
 from bevperc.models.sparse4d.bank import bank_state
 from bevperc.models.sparse4d.decoder import Decoder, box_outputs
@@ -19,33 +19,35 @@ from bevperc.tensors import Tensors, TensorSpec
 
 class Sparse4D(Model):
     config: Sparse4DConfig
+    settings_behind = checkpoint.SETTINGS_BEHIND
 
     def __init__(self, config: Sparse4DConfig) -> None:
         self.config = config
-        self.images = ResizeImages(config.images)
+        self.images = ResizeImages(config)
+        self.views, self.longest_gap = config.views, config.longest_gap
         self.inputs = {
-            "source_rows": self.images.source_spec(len(config.cameras)),
+            **self.images.input_specs,
             "projections": TensorSpec("float32", (len(config.cameras), 3, 4)),
             "seconds": TensorSpec("float32", (1,)),
             "previous_to_current": TensorSpec("float32", (3, 4)),
             "bank_filled": TensorSpec("bool", (1,)),
         }
-        self.prepared = {"images": TensorSpec("uint8", (len(config.cameras), *config.images.input_size, 3))}
+        self.prepared = {"images": self.images.output_spec}
         self.state = bank_state(config)
         self.results = box_outputs(config)
 
     def feed(self, frame: Frame, motion: Motion | None) -> Feed:
-        cameras = [frame.cameras[name] for name in self.config.cameras]
+        cameras = [(view, frame.cameras[name]) for name, view in self.views.items()]
         return {
-            "source_rows": [self.images.source_rows(camera) for camera in cameras],
-            "projections": [self.images.projection(camera) for camera in cameras],
+            **self.images.feed(frame.cameras),
+            "projections": [projection(view, camera) if camera else np.zeros((3, 4)) for view, camera in cameras],
             "seconds": np.array([motion.seconds if motion else 0.0]),
             "previous_to_current": motion.previous_to_current[:3] if motion else np.eye(3, 4),
             "bank_filled": np.array([motion is not None]),
         }
 
     def preparation(self) -> Stage:
-        return ResizeImages(self.config.images)
+        return ResizeImages(self.config)
 
     def stages(self) -> dict[str, Stage]:
         return {"image_encoder": ImageEncoder(self.config), "decoder": Decoder(self.config)}

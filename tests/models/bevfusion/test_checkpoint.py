@@ -43,7 +43,11 @@ def test_lineage_and_sparse_layout_are_read_from_the_file(lineage, layout):
             r"bx is \[-7.5, -3.5, 0.0\], but the config's range.* \[-5.5, -3.5, 0.0\]",
         ),
         ("frustum", torch.zeros(14, 4, 9, 3), r"shape \[14, 4, 9, 3\].*images.input_size"),
-        ("dtransform.0.weight", torch.zeros(8, 6, 1, 1), r"dtransform.0.weight is \[8, 6, 1, 1\], not \[8, 1, 1, 1\]"),
+        (
+            "dtransform.0.weight",
+            torch.zeros(8, 6, 1, 1),
+            r"dtransform.0.weight is \[8, 6, 1, 1\]: it reads a depth image of several channels",
+        ),
     ],
 )
 def test_a_checkpoint_trained_otherwise_is_refused_by_name(key, tensor, message):

@@ -46,10 +46,16 @@ def test_generated_frames_fit_the_capacities(engine, fusion_bundle):
 def test_a_million_points_are_cut_aloud_and_the_next_frame_is_right(engine, frame):
     before = engine.run(frame)
     points, voxels, sites, *_ = engine.run(replace(frame, points=everywhere(1_000_000))).warnings
-    assert points == "The last 998000 of 1000000 points were dropped. Raise max_points."
+    assert points == "The last 998000 of 1000000 points in range were dropped. Raise max_points."
     assert voxels.endswith("voxels were dropped. Raise lidar.max_voxels.")
     assert sites.endswith("Raise lidar.site_capacity[0].")
     assert_identical(before.boxes, engine.run(frame).boxes)
+
+
+def test_points_out_of_range_do_not_use_up_the_capacity(engine, frame):
+    result = engine.run(replace(frame, points=np.vstack([everywhere(5000) + np.eye(5)[0] * 99, frame.points])))
+    assert result.warnings == ()
+    assert_identical(result.boxes, engine.run(frame).boxes)
 
 
 def test_both_ways_of_building_tables_cut_the_same(engine, frame):
@@ -73,6 +79,8 @@ def test_points_that_are_not_finite_are_dropped_aloud(engine, frame):
         (np.zeros((7, 4)), r"float64\[7, 4\]; expected floats \[n, 5\]"),
         (np.zeros((7, 5), np.int32), "int32"),
         (np.array([[1.0, 2, 0, 9, 31]]), "not a ring index"),
+        (np.column_stack([np.ones((32000, 4)), np.tile(np.arange(32), 1000)]), "not a ring index"),
+        (np.broadcast_to(np.float32(0), (2**24 + 1, 5)), "expected at most 16777216"),
     ],
 )
 def test_bad_clouds_are_named(engine, frame, points, message):

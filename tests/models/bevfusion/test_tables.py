@@ -12,7 +12,7 @@ from bevperc.generated import LOOKING_ALONG_Y
 from bevperc.models.bevfusion.lift import DepthImages, PoolIndex, camera_matrices, frustum_axes
 from bevperc.models.bevfusion.sites import NO_SITE, Sites, encode
 from bevperc.models.bevfusion.voxels import STRIDED, SUBMANIFOLD, VoxelTables
-from bevperc.models.images import ResizeImages
+from bevperc.models.images import projection
 from bevperc_plugins import sparse_convolve, use
 from tests.helpers import TINY_FUSION, fusion_config
 
@@ -73,15 +73,14 @@ def test_voxels_are_those_of_visiting_points_in_order(way, count, limit, seed):
 
 
 def test_each_frustum_point_lands_in_its_cell_of_an_off_centre_grid():
-    config = fusion_config()
-    images = ResizeImages(config.images)
-    order, ends = PoolIndex(config, images)(torch.from_numpy(camera_matrices(CAMERA)[:1]))
+    config = fusion_config(cameras=["only"])
+    order, ends = PoolIndex(config)(torch.from_numpy(camera_matrices(CAMERA)[:1]))
     actual = np.empty(len(order), int)
     actual[order] = np.searchsorted(ends, np.arange(len(order)), side="right")
 
     columns, rows, depths = frustum_axes(config)
     v, u, depth = (axis.flatten() for axis in np.meshgrid(rows, columns, depths, indexing="ij"))
-    unproject = np.linalg.inv(np.vstack([images.projection(CAMERA), [0, 0, 0, 1]]))
+    unproject = np.linalg.inv(np.vstack([projection(config.views["only"], CAMERA), [0, 0, 0, 1]]))
     x, y, z, _ = unproject @ [u * depth, v * depth, depth, np.ones_like(depth)]
     i, j, k = np.trunc([x + 6, y + 4, (z + 10) / 20])
     inside = (i >= 0) & (i < 16) & (j >= 0) & (j < 24) & (k == 0)
@@ -91,8 +90,8 @@ def test_each_frustum_point_lands_in_its_cell_of_an_off_centre_grid():
 
 
 def test_depth_image():
-    images = ResizeImages(fusion_config().images)
-    unproject = np.linalg.inv(np.vstack([images.projection(CAMERA), [0, 0, 0, 1]]))
+    config = fusion_config(cameras=["only"])
+    unproject = np.linalg.inv(np.vstack([projection(config.views["only"], CAMERA), [0, 0, 0, 1]]))
     # Column, row and depth: three on one pixel, a corner, one off each of two edges, and one behind.
     wanted = [
         (10.5, 20.5, 4),
@@ -105,6 +104,6 @@ def test_depth_image():
     ]
     points = torch.tensor(np.array([unproject @ [u * d, v * d, d, 1] for u, v, d in wanted])).float()
     usable = torch.arange(len(points)) != 2
-    image = DepthImages((40, 72), images)(points, usable, torch.from_numpy(camera_matrices(CAMERA)[1:]))[0, 0]
+    image = DepthImages(config)(points, usable, torch.from_numpy(camera_matrices(CAMERA)[1:]))[0, 0]
     assert image.nonzero().tolist() == [[0, 71], [20, 10]]
     assert image[image > 0].tolist() == pytest.approx([3, 9])

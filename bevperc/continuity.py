@@ -1,0 +1,34 @@
+"""Whether one moment of a drive can follow another, so that earlier frames and scans still count."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+LONGEST_GAP = 2.0  # Seconds.
+# Far beyond any road vehicle, with room for a localiser's corrections.
+TOP_SPEED, POSITION_SLACK = 100.0, 10.0  # Metres a second, and metres.
+TOP_TURN_RATE, HEADING_SLACK = 4.0, 0.8  # Radians a second, and radians.
+
+
+class Moment(NamedTuple):
+    timestamp: float
+    pose: np.ndarray
+
+    def seconds_since(self, earlier: "Moment") -> float:
+        return round(self.timestamp - earlier.timestamp, 6)  # Or rounding could overstep a gap of exactly the limit.
+
+    def axes_from(self, earlier: "Moment") -> np.ndarray:
+        """4x4, from the earlier moment's reference axes to this one's."""
+        return np.linalg.inv(self.pose) @ earlier.pose
+
+    def break_since(self, earlier: "Moment", longest_gap: float = LONGEST_GAP) -> str | None:
+        """Why this moment cannot follow the earlier one, if it cannot."""
+        if not 0 <= (seconds := self.seconds_since(earlier)) <= longest_gap:
+            return f"The timestamp moved by {seconds:+.3f} s"
+        motion = self.axes_from(earlier)
+        if (metres := np.linalg.norm(motion[:3, 3])) > TOP_SPEED * seconds + POSITION_SLACK:
+            return f"The pose jumped by {metres:.1f} m in {seconds:.3f} s"
+        angle = np.arccos(np.clip((np.trace(motion[:3, :3]) - 1) / 2, -1, 1))
+        if angle > TOP_TURN_RATE * seconds + HEADING_SLACK:
+            return f"The pose turned by {np.degrees(angle):.0f} degrees in {seconds:.3f} s"
+        return None

@@ -1,0 +1,43 @@
+"""Taking a caller's array where it is: in host memory, or on a GPU and perhaps still being written."""
+
+import torch
+from torch import Tensor
+
+from bevperc import checks
+from bevperc.errors import FrameError
+from bevperc.frame import Array
+
+DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.
+DEFAULT_STREAMS = (None, 1, 2)  # In `__cuda_array_interface__`: unstated, legacy and per thread.
+
+
+def borrow(field: str, value: Array) -> Array:
+    """A NumPy array or a GPU tensor on the caller's own memory, which is ready to read."""
+    try:
+        if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in DLPACK_CUDA:
+            return _from_dlpack(value)
+        if hasattr(value, "__cuda_array_interface__"):
+            return _from_interface(value)
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise FrameError(f"{field} is a GPU array that PyTorch cannot read ({error}). Give a plain copy.") from error
+    return checks.on_host(field, value)
+
+
+def describe(array: Array) -> str:
+    return f"{str(array.dtype).removeprefix('torch.')}{list(array.shape)}"
+
+
+def _from_dlpack(value: Array) -> Tensor:
+    # The protocol has the producer order its work before our current stream, where a tensor's is already.
+    tensor = value.detach() if isinstance(value, Tensor) else torch.from_dlpack(value)
+    torch.cuda.current_stream(tensor.device).synchronize()
+    return tensor
+
+
+def _from_interface(value: Array) -> Tensor:
+    tensor, stream = torch.as_tensor(value), value.__cuda_array_interface__.get("stream")
+    if stream in DEFAULT_STREAMS:  # PyCUDA states none, even while a copy is under way.
+        torch.cuda.synchronize(tensor.device)
+    else:
+        torch.cuda.ExternalStream(stream, tensor.device).synchronize()
+    return tensor
