@@ -1,12 +1,13 @@
-# The small Sparse4D v3 of `bevperc demo`. It has no trained weights.
+# A small Sparse4D v3, trained on the generated scene of `bevperc.demo` by `python -m training sparse4d`.
 model: sparse4d
 version: 3
+checkpoint: sparse4d-demo.pth
 cameras: [front, left, back, right]
-classes: [car, bicycle, pedestrian]
-images: {source_size: [180, 320], input_size: [64, 160]}
-backbone: {depth: 14, width: 8}
+classes: [car, truck, pedestrian]
+images: {source_size: [288, 640], input_size: [96, 320]}
+backbone: {depth: 14, width: 16}
 width: 64
 layers: 3
 instances: 96
-bank_size: 64
+bank_size: 32
 boxes: 40
