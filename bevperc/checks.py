@@ -13,7 +13,7 @@ LATEST_TIMESTAMP = 1e11  # Seconds: the year 5138. Today's stamps in millisecond
 RIGID_TOLERANCE = 1e-2  # Admits a rotation written with three decimals.
 
 
-def on_host(field: str, value: Any) -> np.ndarray:
+def on_host(value: Any, field: str = "An array") -> np.ndarray:
     try:
         if hasattr(value, "detach"):
             return value.detach().cpu().numpy()
@@ -25,7 +25,7 @@ def on_host(field: str, value: Any) -> np.ndarray:
 
 def numbers(field: str, value: ArrayLike, expected: str) -> np.ndarray:
     """A float64 copy, so that the caller may reuse its own."""
-    array = on_host(field, value)
+    array = on_host(value, field)
     if array.dtype.kind not in "fiu":
         raise FrameError(f"{field} is {reprlib.repr(value)}; expected {expected}.")
     if not np.isfinite(array).all():

@@ -52,7 +52,7 @@ class SweepBuffer:
 
         Earlier scans are forgotten if time has gone backwards or on by over two seconds, or the pose has jumped.
         """
-        raw, sources = checks.on_host("scan", scan), self._config.scan_columns
+        raw, sources = checks.on_host(scan, "scan"), self._config.scan_columns
         needed = 1 + max(column for column in sources if column is not None)
         if raw.ndim != 2 or raw.shape[1] < needed or raw.dtype.kind != "f":
             names = "x, y, z" + ", intensity" * (needed > 3) + " and further columns" * (needed > 4)

@@ -20,7 +20,7 @@ def borrow(field: str, value: Array) -> Array:
             return _from_interface(value)
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise FrameError(f"{field} is a GPU array that PyTorch cannot read ({error}). Give a plain copy.") from error
-    return checks.on_host(field, value)
+    return checks.on_host(value, field)
 
 
 def describe(array: Array) -> str:
