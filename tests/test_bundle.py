@@ -60,7 +60,7 @@ def test_an_interrupted_write_leaves_the_old_bundle_whole(bundle_copy):
 
 def test_a_full_disk_is_named_and_leaves_the_old_bundle_whole(bundle_copy):
     before = contents(bundle_copy.parent)
-    with pytest.raises(BundleError, match="No space left.* unchanged"), writing_bundle(bundle_copy) as new:
+    with pytest.raises(BundleError, match=r"No space left.* unchanged"), writing_bundle(bundle_copy) as new:
         (new / "half").touch()
         raise OSError(errno.ENOSPC, "No space left on device")
     assert contents(bundle_copy.parent) == before

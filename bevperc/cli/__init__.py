@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from bevperc.cli import bench, build, demo, export, run, verify
+from bevperc.cli import bench, build, demo, evaluate, export, run, verify
 from bevperc.errors import BevpercError
 from bevperc.progress import stderr
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 for command in (demo.demo, export.export, build.build, run.run, verify.verify, bench.bench):
     app.command()(command)
+app.command("eval")(evaluate.evaluate)
 
 
 class _Messages(logging.Handler):

@@ -1,11 +1,9 @@
-import json
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from bevperc.cli import options
-from bevperc.files import replacing
+from bevperc.cli.tables import write_figures
 
 FRAMES_HELD = 8  # Decoded beforehand and looped; they count towards host memory.
 
@@ -15,7 +13,7 @@ def bench(
     fps: Annotated[bool, Option("--fps", help="Show speed. With neither flag, both are shown.")] = False,
     mem: Annotated[bool, Option("--mem", help="Show peak memory.")] = False,
     frames: Annotated[int, Option(min=1, help="How many frames to time, after the warm-up.")] = 30,
-    json_file: Annotated[Path | None, Option("--json", dir_okay=False, help="Write every figure here.")] = None,
+    json_file: options.JsonFile = None,
     nuscenes: options.Root = None,
     recording: options.Recording = None,
     version: options.Version = None,
@@ -58,8 +56,7 @@ def bench(
         lines["Peak memory"] = f"host {figures['peak_host_mb']:.0f} MB, device {figures['peak_device_mb']:.0f} MB"
     print("\n".join(f"{label:<12} {text}" for label, text in lines.items()))
     if json_file:
-        with replacing(json_file) as scratch:
-            scratch.write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")
+        write_figures(figures, json_file)
 
 
 def _speed(figures: dict[str, Any]) -> dict[str, str]:

@@ -18,6 +18,7 @@ BundlePath = Annotated[Path, Argument(help="The folder that `bevperc export` wro
 BackendName = Annotated[str, Option(help="auto, tensorrt, tensorrt-rtx, onnxruntime or torch.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Plugins = Annotated[bool, Option(help="With tensorrt: run custom operators inside its engines, or between them.")]
+JsonFile = Annotated[Path | None, Option("--json", dir_okay=False, help="Write every figure here.")]
 
 _SOURCE = "Source"
 Root = Annotated[Path | None, Option("--nuscenes", help="A nuScenes dataroot.", rich_help_panel=_SOURCE)]

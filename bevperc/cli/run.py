@@ -1,16 +1,21 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from bevperc.cli import options
-from bevperc.errors import DatasetError
+from bevperc.errors import ConfigError, DatasetError
 
 
 def run(
     bundle: options.BundlePath,
     out: Annotated[Path, Option(help="The folder for the results. A run that was cut short resumes there.")],
     min_score: Annotated[float, Option(min=0, max=1, help="Leave out boxes with a lower score.")] = 0.0,
+    render: Annotated[bool, Option("--render", help="Also draw each frame, and an animation of each scene.")] = False,
+    rerun: Annotated[bool, Option("--rerun", help="Also write each scene as a Rerun recording.")] = False,
+    workers: Annotated[int | None, Option(min=1, max=1024, help="Spread the scenes over N Ray workers.")] = None,
+    address: Annotated[str | None, Option(help="Of a Ray cluster. By default, Ray runs on this machine.")] = None,
     nuscenes: options.Root = None,
     recording: options.Recording = None,
     version: options.Version = None,
@@ -26,17 +31,27 @@ def run(
     from bevperc.backends import select_backend
     from bevperc.datasets.source import Source
     from bevperc.jobs.batch import run_job
+    from bevperc.jobs.cluster import run_on_ray
     from bevperc.jobs.worker import Job
 
+    if address and not workers:
+        raise ConfigError("--address needs --workers N.")
+    if workers and ":" in device:
+        raise ConfigError(
+            "Ray gives each worker its GPU. Use --device cuda, and CUDA_VISIBLE_DEVICES to choose among them."
+        )
     opened = options.open_bundle(bundle)
     opened.check_files()
     source = Source(
         nuscenes=nuscenes, recording=recording, version=version, split=split, scene=scene, limit=limit, stride=stride
     )
-    chosen = select_backend(backend, device, plugins=plugins)
-    job = Job(bundle.resolve(), opened.manifest.seal, chosen.name, str(chosen.device), plugins, min_score)
-    report = run_job(job, opened.manifest.config, source, out)
+    if not address:  # A cluster's machines may have other hardware than this one, and choose for themselves.
+        chosen = select_backend(backend, device, plugins=plugins)
+        backend, device = chosen.name, chosen.device.type if device == "auto" else device
+    job = Job(bundle.resolve(), opened.manifest.seal, backend, device, plugins, min_score, render, rerun)
+    pool = partial(run_on_ray, workers, address) if workers else None
+    report = run_job(job, opened.manifest.config, source, out, pool)
     kept = f", {report.resumed} of them finished before" if report.resumed else ""
     print(f"{out} has {sum(report.frames.values())} frames of {len(report.frames)} scenes{kept}.")
     if report.failed:
-        raise DatasetError(f"{len(report.failed)} scenes failed, for the reasons above: {', '.join(report.failed)}.")
+        raise DatasetError(f"These scenes failed, for the reasons above: {', '.join(report.failed)}.")

@@ -39,7 +39,11 @@ def run_job(job: Job, config: Config, source: Source, out: Path, pool: Pool | No
     """Run every scene that `out` does not hold yet, here or in `pool`. One that fails does not stop the rest."""
     folder = RunFolder(out)
     settings = job._asdict() | {"source": str(source.root), "stride": source.stride}
-    settings |= {"bundle": settings.pop("seal"), "bevperc": metadata.version("bevperc")}
+    settings |= {
+        "bundle": settings.pop("seal"),
+        "device": job.device.partition(":")[0],
+        "bevperc": metadata.version("bevperc"),
+    }
     frames: dict[str, int] = {}
     failed: dict[str, str] = {}
     resumed, total = [], len(source)

@@ -1,16 +1,21 @@
 """One engine, which turns scene after scene into a folder of results."""
 
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from bevperc.config import BevFusionConfig, Config
 from bevperc.datasets.scene import Scene
 from bevperc.errors import BundleError, DatasetError, FrameError, OutputError
 from bevperc.files import replacing_folder
 from bevperc.jobs.results import writing_scene
 from bevperc.runtime.engine import Engine
+from bevperc.runtime.validation import checked
+from bevperc.viewing import writing_pictures, writing_recording
+from bevperc.viewing.content import THRESHOLD, AddFrame
+from bevperc.viewing.picture import EXTENT
 
 
 class Job(NamedTuple):
@@ -52,19 +57,34 @@ class Worker:
             with ExitStack() as stack:
                 folder = stack.enter_context(replacing_folder(task.folder))
                 write = stack.enter_context(writing_scene(folder, scene.name, engine.classes, task.fingerprint))
+                viewers = [stack.enter_context(viewer) for viewer in self._viewers(folder, engine.manifest.config)]
                 frames = stack.enter_context(closing(scene.frames()))
                 for index, (sample, frame) in enumerate(zip(scene.samples, frames, strict=True)):
+                    frame = (
+                        checked(frame, engine.views, engine.manifest.config.cloud) if viewers else frame
+                    )  # Rectified.
                     result = stream.run(frame)
                     if result.boxes is not None:
                         result = replace(result, boxes=result.boxes[result.boxes.scores >= self._job.min_score])
                     warnings += [f"{scene.name}, frame {sample.id}: {warning}" for warning in result.warnings]
                     write(f"{index:06}", sample, result)
+                    for show in viewers:
+                        show(sample.id, frame, result)
                     advance()
         except DatasetError as error:
             return Outcome(scene.name, warnings, str(error))
         except (FrameError, OutputError) as error:
             return Outcome(scene.name, warnings, f"Frame {sample.id}: {error}")
         return Outcome(scene.name, warnings)
+
+    def _viewers(self, folder: Path, config: Config) -> Iterator[AbstractContextManager[AddFrame]]:
+        threshold = self._job.min_score or THRESHOLD
+        if self._job.render:
+            spans = (config.range.x, config.range.y) if isinstance(config, BevFusionConfig) else ((EXTENT,),)
+            extent = max(abs(end) for span in spans for end in span)
+            yield writing_pictures(folder / "pictures", config.classes, extent=extent, threshold=threshold)
+        if self._job.rerun:
+            yield writing_recording(folder / "scene.rrd", config.classes, threshold=threshold)
 
     def _load(self) -> Engine:
         job = self._job

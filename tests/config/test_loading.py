@@ -11,7 +11,7 @@ TEXT = (resources.files("bevperc_presets") / "sparse4d-v3-r50.yaml").read_text()
 
 
 def test_presets():
-    assert [load_config(name).model for name in presets()] == ["bevfusion"] * 9 + ["sparse4d"] * 3
+    assert [load_config(name).model for name in presets()] == ["bevfusion"] * 10 + ["sparse4d"] * 3
     large = load_config("bevfusion-multitask-600")
     assert (large.bev_shape, large.map.shape, large.checkpoint) == ((540, 540), (600, 600), None)
     assert load_config("sparse4d-v3-r50").checkpoint.endswith("/sparse4dv3_r50.pth")

@@ -1,0 +1,1 @@
+"""How good a run's results are: against labels, or against other results."""

@@ -1,0 +1,83 @@
+"""Whether two runs, or a run and a submission, gave the same answers."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from bevperc.errors import DatasetError
+from bevperc.evaluation.agreement import Agreement, Tolerance
+from bevperc.evaluation.reading import Results, require_same, submitted_boxes
+from bevperc.evaluation.scores import Figures, Overlap
+
+
+def compare(ours: Results, theirs: Results, tolerance: Tolerance) -> Figures:
+    """`passed` says whether every share reached the pass mark."""
+    figures = (_compare_runs if ours.run and theirs.run else _compare_submissions)(ours, theirs, tolerance)
+    shares = [task.get(key) for task in figures.values() for key in ("agreement", "id agreement")]
+    shares += [row["IoU"] for row in figures.get("map", {}).get("classes", {}).values()]
+    if not (known := [share for share in shares if share is not None]):
+        raise DatasetError(f"There is nothing to compare: no box scores {tolerance.min_score:g}. Lower --min-score.")
+    return figures | {
+        "worst": min(known),
+        "pass_mark": tolerance.pass_mark,
+        "passed": min(known) >= tolerance.pass_mark,
+    }
+
+
+def _compare_runs(ours: Results, theirs: Results, tolerance: Tolerance) -> Figures:
+    require_same("scenes", scenes := ours.scenes(), ours.path, theirs.scenes(), theirs.path)
+    if not scenes:
+        raise DatasetError(f"Every scene in {ours.path} failed.")
+    classes = list(dict.fromkeys(ours.classes(scenes[0]) + theirs.classes(scenes[0])))
+    agreement, overlap, figures = Agreement(classes, tolerance), Overlap([0.5]), {}
+    squares: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))  # Of an own output's error, and of its values.
+    for scene in scenes:
+        require_same(f"frames of {scene}", ours.ids(scene), ours.path, theirs.ids(scene), theirs.path)
+        for mine, other in zip(ours.lines(scene), theirs.lines(scene), strict=True):
+            if (mine.id, mine.timestamp) != (other.id, other.timestamp):
+                raise DatasetError(f"The runs are of different data: {scene}'s frame {mine.id} has another time.")
+            a, b = ours.result(scene, mine, classes), theirs.result(scene, other, classes)
+            own, their_own = ours.outputs(scene, mine), theirs.outputs(scene, other)
+            kinds = [
+                (r.boxes is None, r.map is None, {k: v.shape for k, v in o.items()})
+                for r, o in ((a, own), (b, their_own))
+            ]
+            if kinds[0] != kinds[1]:
+                raise DatasetError(f"{ours.path} and {theirs.path} are of models with different heads.")
+            if a.boxes is not None and b.boxes is not None:
+                agreement.add(scene, a.boxes, b.boxes, np.zeros(2))
+                figures["boxes"] = agreement.figures
+            if a.map and b.map:
+                overlap.add(a.map, b.map)
+                figures["map"] = overlap.figures
+            for name, values in their_own.items():
+                squares[name] += np.square(own[name] - values.astype(float)).sum(), np.square(values, dtype=float).sum()
+    errors = {name: float(np.sqrt(error / max(size, 1e-30))) for name, (error, size) in squares.items()}
+    outputs = {f"output {name}": {"agreement": 1 - error, "relative error": error} for name, error in errors.items()}
+    return {task: total() for task, total in figures.items()} | outputs
+
+
+def _compare_submissions(ours: Results, theirs: Results, tolerance: Tolerance) -> Figures:
+    """A run on either side tells each sample's scene, order and position."""
+    mine, other = ours.submissions(), theirs.submissions()
+    if not (tasks := [task for task in mine if task in other]):
+        raise DatasetError(f"{ours.path} and {theirs.path} do not both hold a detection or a tracking submission.")
+    run = ours if ours.run else theirs
+    scenes = run.scenes() if run.run else ()
+    places = {line.id: (scene, np.array(line.pose)[:2, 3]) for scene in scenes for line in run.lines(scene)}
+    figures = {}
+    for task in tasks:
+        require_same("samples", mine[task], ours.path, other[task], theirs.path)
+        try:
+            classes = sorted(
+                {box[f"{task}_name"] for side in (mine, other) for boxes in side[task].values() for box in boxes}
+            )
+            agreement = Agreement(classes, tolerance, may_be_raised=task == "detection")
+            for token in places or mine[task]:
+                scene, origin = places.get(token, ("", None))
+                a, b = (submitted_boxes(side[task][token], task, classes) for side in (mine, other))
+                agreement.add(scene, a, b, origin)
+        except (KeyError, TypeError, ValueError) as error:
+            raise DatasetError(f"A box in {ours.path} or {theirs.path} is not a {task} box ({error!r}).") from error
+        figures[task] = agreement.figures()
+    return figures

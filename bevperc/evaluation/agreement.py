@@ -1,0 +1,123 @@
+"""How far two sets of boxes for the same frames agree, by class and by range."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from bevperc.evaluation.scores import Figures, ground_distances
+from bevperc.result import Boxes
+
+PAIRING_DISTANCE = 2.0  # Metres. Further apart, two boxes are not of one object.
+RANGES = (0, 15, 30, 50, 100, np.inf)
+GAPS = ("center m", "size m", "yaw rad", "velocity m/s", "score")
+
+
+class Tolerance(NamedTuple):
+    metres: float
+    min_score: float
+    pass_mark: float
+
+    @property
+    def limits(self) -> np.ndarray:
+        """For each of `GAPS`. They grow together."""
+        return self.metres * np.array([1, 1, 1, 2, 0.5])
+
+
+@dataclass
+class _Tally:
+    agree: int = 0
+    differ: int = 0
+    missing: int = 0
+    extra: int = 0
+    gap_sums: np.ndarray | float = 0.0
+
+    def figures(self) -> Figures:
+        pairs = self.agree + self.differ
+        boxes = pairs + self.missing + self.extra
+        gaps = np.divide(self.gap_sums, pairs).tolist() if pairs else [None] * len(GAPS)
+        counts = {"boxes": boxes, "differ": self.differ, "missing": self.missing, "extra": self.extra}
+        return {"agreement": self.agree / boxes if boxes else None} | counts | dict(zip(GAPS, gaps, strict=True))
+
+
+class Agreement:
+    """A box counts if it reaches `min_score` on either side, so that one on the threshold is not called missing."""
+
+    def __init__(self, classes: Sequence[str], tolerance: Tolerance, *, may_be_raised: bool = False) -> None:
+        self._classes, self._tolerance, self._may_be_raised = classes, tolerance, may_be_raised
+        self._all = _Tally()
+        self._by_class: dict[int, _Tally] = defaultdict(_Tally)
+        self._by_range: dict[int, _Tally] = defaultdict(_Tally)
+        self._partners: dict[tuple[str, int, str], str] = {}
+        self._followed = self._switches = 0
+
+    def add(self, scene: str, ours: Boxes, theirs: Boxes, origin: np.ndarray | None) -> None:
+        """`origin` is where the vehicle is, if that is known."""
+        mine, other = _pair(ours, theirs)
+        least = self._tolerance.min_score
+        counted = np.maximum(ours.scores[mine], theirs.scores[other]) >= least
+        a, b = ours[mine[counted]], theirs[other[counted]]
+        for gaps, tallies in zip(self._gaps(a, b), self._tallies(b, origin), strict=True):
+            agrees = bool((gaps <= self._tolerance.limits).all())
+            for tally in tallies:
+                tally.agree, tally.differ = tally.agree + agrees, tally.differ + (not agrees)
+                tally.gap_sums += gaps
+        for kind, boxes, paired in (("extra", ours, mine), ("missing", theirs, other)):
+            alone = boxes[np.setdiff1d(np.flatnonzero(boxes.scores >= least), paired)]
+            for tally in (tally for tallies in self._tallies(alone, origin) for tally in tallies):
+                setattr(tally, kind, getattr(tally, kind) + 1)
+        if a.track_ids is not None and b.track_ids is not None:
+            for ids in zip(a.track_ids.tolist(), b.track_ids.tolist(), strict=True):
+                self._follow(scene, ids)
+
+    def figures(self) -> Figures:
+        figures = self._all.figures()
+        if self._followed:
+            figures |= {"id switches": self._switches, "id agreement": 1 - self._switches / self._followed}
+        bands = [f"{low}-{high} m" if high < np.inf else f"over {low} m" for low, high in pairwise(RANGES)]
+        return figures | {
+            "classes": {self._classes[label]: tally.figures() for label, tally in sorted(self._by_class.items())},
+            "ranges": {bands[band]: tally.figures() for band, tally in sorted(self._by_range.items())},
+        }
+
+    def _gaps(self, a: Boxes, b: Boxes) -> np.ndarray:
+        offset = b.centers - a.centers
+        if self._may_be_raised:  # MIT's BEVFusion submits its boxes half a height too high.
+            offset[:, 2] = np.minimum(np.abs(offset[:, 2]), np.abs(offset[:, 2] - b.sizes[:, 2] / 2))
+        ours, theirs = (np.zeros((len(x), 2)) if x.velocities is None else np.nan_to_num(x.velocities) for x in (a, b))
+        lengths = [np.linalg.norm(gap, axis=1) for gap in (offset, a.sizes - b.sizes, ours - theirs)]
+        turn = np.abs((a.yaws - b.yaws + np.pi) % (2 * np.pi) - np.pi)
+        return np.column_stack([*lengths[:2], turn, lengths[2], np.abs(a.scores - b.scores)])
+
+    def _tallies(self, boxes: Boxes, origin: np.ndarray | None) -> list[list[_Tally]]:
+        tallies = [[self._all, self._by_class[label]] for label in boxes.labels.tolist()]
+        if origin is not None:
+            bands = np.digitize(np.linalg.norm(boxes.centers[:, :2] - origin[:2], axis=1), RANGES[1:-1])
+            for own, band in zip(tallies, bands.tolist(), strict=True):
+                own.append(self._by_range[band])
+        return tallies
+
+    def _follow(self, scene: str, ids: tuple[str, str]) -> None:
+        """The ids' values do not matter, but neither side's track may change its partner."""
+        earlier = [self._partners.get((scene, side, ids[side])) for side in (0, 1)]
+        if earlier != [None, None]:
+            self._followed += 1
+            self._switches += earlier[0] not in (None, ids[1]) or earlier[1] not in (None, ids[0])
+        self._partners[scene, 0, ids[0]], self._partners[scene, 1, ids[1]] = ids[1], ids[0]
+
+
+def _pair(ours: Boxes, theirs: Boxes) -> tuple[np.ndarray, np.ndarray]:
+    """One to one within a class, the most alike first. Scores tell apart the boxes that crowd on one object."""
+    distances = ground_distances(ours, theirs)
+    rows, columns = np.nonzero((distances < PAIRING_DISTANCE) & (ours.labels[:, None] == theirs.labels))
+    order = np.argsort(distances[rows, columns] + np.abs(ours.scores[rows] - theirs.scores[columns]), kind="stable")
+    pairs: dict[int, int] = {}
+    taken = set()
+    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
+        if row not in pairs and column not in taken:
+            pairs[row] = column
+            taken.add(column)
+    return np.array(list(pairs), int), np.array(list(pairs.values()), int)
