@@ -121,7 +121,7 @@ def frame_figures(file: Path, printed: str) -> str:
 
 def operator_figures(printed: str) -> str:
     figures = json.loads(last_line(printed))
-    return "; ".join(f"{name}: {t['ms']:.3f} ms (reference {t['reference_ms']:.2f})" for name, t in figures.items())
+    return "; ".join(f"{name}: {t['ms']:.3f} ms (floor {t['floor_ms']:.3f})" for name, t in figures.items())
 
 
 def run_steps(session: Session, scratch: Path, options: argparse.Namespace) -> None:
@@ -142,12 +142,11 @@ def run_steps(session: Session, scratch: Path, options: argparse.Namespace) -> N
         work, name = scratch / Path(config).stem, Path(config).stem
         if options.shared:
             script = sys.executable, options.shared.resolve() / "conformance/check.py"
-            session.step(
-                f"{name}: conformance, {backends[0]}", *script, config, "--backend", backends[0], "--work", work
-            )
+            arguments = config, "--backend", backends[0], "--precision", options.precision, "--work", work
+            session.step(f"{name}: conformance, {backends[0]}", *script, *arguments)
         else:
-            arguments = "--config", config, "--random-weights", "--out", work / "bundle"
-            session.step(f"{name}: export", *BEVPERC, "export", *arguments, summary=lambda _: "random weights")
+            export = "--config", config, "--random-weights", "--precision", options.precision, "--out", work / "bundle"
+            session.step(f"{name}: export", *BEVPERC, "export", *export, summary=lambda _: "random weights")
         for backend in backends:
             where = "--backend", backend, "--device", device
             session.step(f"{name}: verify, {backend}", *BEVPERC, "verify", work / "bundle", *where, "--limit", 2)
@@ -181,6 +180,7 @@ def main() -> int:
     parser.add_argument("--cpu", action="store_true", help="run the same steps without a GPU")
     parser.add_argument("--shared", type=Path, help="a folder of conformance cases, to use in place of random weights")
     parser.add_argument("--config", nargs="+", default=MODELS, help="the models to check and time")
+    parser.add_argument("--precision", default="fp16", choices=["fp32", "fp16"])
     parser.add_argument("--seconds", type=float, default=570, help="steps still running after this long are stopped")
     parser.add_argument("--describe", help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import safetensors.torch
 from pydantic import Field, ValidationError
@@ -13,7 +13,7 @@ from torch import Tensor
 from bevperc.config import Config, Strict, View, describe
 from bevperc.errors import BundleError
 from bevperc.files import file_sha256, replacing_folder, sha256
-from bevperc.tensors import TensorSpec
+from bevperc.tensors import Precision, TensorSpec
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -25,6 +25,7 @@ class StageEntry(Strict):
     name: str
     per_camera: bool = False  # If so, its graph also runs with any other length of first axis.
     imported: bool = False  # If so, it is the user's own graph, and no module of ours equals it.
+    int8_layers: int = 0
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
 
@@ -37,7 +38,7 @@ class Manifest(Strict):
     format_version: int = FORMAT_VERSION
     config: Annotated[Config, Field(discriminator="model")]
     views: dict[str, View]
-    precision: Literal["fp32"]
+    precision: Precision
     random_weights: bool
     stages: tuple[StageEntry, ...]
     state: dict[str, str]  # Each state output, and the input that it becomes in the next frame.

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 DType = Literal["bool", "uint8", "int32", "int64", "float16", "float32"]
+Precision = Literal["fp32", "fp16", "int8"]
 Tensors = Mapping[str, Tensor]
 
 Runner = Callable[[Tensors], Tensors]

@@ -117,7 +117,7 @@ def run_modules(config, frame, weights=None):
     inputs.upload(model.feed(checked(frame, config.views, config.cloud), None))
     known = inputs.on_device.tensors | {name: state.spec.zeros() for name, state in model.state.items()}
     with torch.no_grad():
-        for stage in (model.preparation(), *load_stages(model, weights or random_weights(model)).values()):
+        for stage in (*model.preparations().values(), *load_stages(model, weights or random_weights(model)).values()):
             known |= stage.run(known)
     return model.finish({name: known[name].numpy() for name in model.results})
 
@@ -126,10 +126,10 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-def run_program(name, *arguments, without=()):
-    """Run one of tests/programs in a process of its own, and return what it printed."""
+def run_program(name, *arguments, folder="tests/programs", without=()):
+    """Run a script in a process of its own, and return what it printed."""
     environment = {key: value for key, value in os.environ.items() if key not in without}
-    command = [sys.executable, ROOT / "tests/programs" / f"{name}.py", *arguments]
+    command = [sys.executable, ROOT / folder / f"{name}.py", *arguments]
     done = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout

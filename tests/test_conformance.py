@@ -54,7 +54,7 @@ def test_sweeps_and_voxels_match_upstream(shared):
     inputs = Transfer(model.inputs, torch.device("cpu"))
     for index, frame in zip(range(2), NuScenes(shared / "data/nuscenes").frames(scene="scene-0103"), strict=False):
         inputs.upload(model.feed(frame, None))
-        prepared = model.preparation().run(inputs.on_device.tensors)
+        prepared = model.preparations()["prepare_lidar"].run(inputs.on_device.tensors)
         in_range = ((frame.points[:, :3] > [-54, -54, -5]) & (frame.points[:, :3] < [54, 54, 3])).all(1)
         voxels = prepared["voxels"][1 : 1 + prepared["sites_0"]].numpy()
         for name, ours in {"points": frame.points[in_range], "lidar.voxel_features": voxels}.items():

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from bevperc.bundle import Bundle
-from bevperc.tensors import Runner
+from bevperc.tensors import Precision, Runner, TensorSpec
 
 
 class Backend(ABC):
@@ -23,6 +23,14 @@ class Backend(ABC):
     @abstractmethod
     def load(self, bundle: Bundle) -> dict[str, Runner]:
         """One runner for each stage, in order. Call it, and the runners, inside `active()`."""
+
+    def arithmetic(self, precision: Precision) -> Precision:
+        """What it really computes in, given a bundle of this precision."""
+        return precision
+
+    def dtype_of(self, spec: TensorSpec) -> torch.dtype:
+        """What its runners take and give for a tensor of the manifest."""
+        return spec.torch_dtype
 
     def build(self, bundle: Bundle) -> list[Path]:
         """Fill the engine cache for the bundle, if this backend has one, and list its engines."""

@@ -37,16 +37,18 @@ Part = onnx.ModelProto | OperatorCall
 def cut(model: onnx.ModelProto) -> list[Part]:
     """Standard ONNX pieces and the operator calls between them, in running order.
 
-    A dense node joins the earliest piece that can hold it. Constants are copied to each piece that reads them.
+    A dense node joins the earliest piece that can hold it. Constants, and the nodes that dequantize them, are copied
+    to each piece that reads them.
     """
     graph = model.graph
     if not any(is_custom(node.domain) for node in graph.node):
         return [model]
     constants = {tensor.name: tensor for tensor in graph.initializer}
+    dequantized = {n.output[0]: n for n in graph.node if n.op_type == "DequantizeLinear" and n.input[0] in constants}
     # Even steps are dense pieces, and odd steps the operators between them.
-    step_of = dict.fromkeys([*constants, *(value.name for value in graph.input)], 0)
+    step_of = dict.fromkeys([*constants, *dequantized, *(value.name for value in graph.input)], 0)
     steps: dict[int, list[onnx.NodeProto]] = {}
-    for node in graph.node:
+    for node in (node for node in graph.node if node.output[0] not in dequantized):
         step = max((step_of[name] for name in node.input if name), default=0)
         if step % 2 != is_custom(node.domain):
             step += 1
@@ -62,7 +64,8 @@ def cut(model: onnx.ModelProto) -> list[Part]:
                 for node in reversed(nodes)
             ]
         else:
-            parts.append(_piece(model, nodes, wanted))
+            weights = {name: dequantized[name] for node in nodes for name in node.input if name in dequantized}
+            parts.append(_piece(model, [*weights.values(), *nodes], wanted - weights.keys()))
         wanted.update(name for node in nodes for name in node.input)
     return parts[::-1]
 

@@ -9,11 +9,12 @@ import onnx
 import onnxruntime
 import torch
 
+from bevperc.backends.cpu_graph import rewrite_for_cpu
 from bevperc.backends.graph import GraphBackend
 from bevperc.backends.per_camera import camera_by_camera
 from bevperc.bundle import StageEntry
 from bevperc.errors import BackendError
-from bevperc.tensors import Runner, Tensors, TensorSpec, with_batch
+from bevperc.tensors import Precision, Runner, Tensors, TensorSpec, with_batch
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
 
@@ -22,13 +23,23 @@ class OnnxRuntime(GraphBackend):
     name = "onnxruntime"
     capturable = False  # Each run waits for its stream.
 
+    def arithmetic(self, precision: Precision) -> Precision:
+        if self.device.type == "cpu":
+            return "fp32" if precision == "fp16" else precision
+        return "fp16" if precision == "int8" else precision  # Its CUDA provider rounds to int8, but computes in fp16.
+
+    def dtype_of(self, spec: TensorSpec) -> torch.dtype:
+        return torch.float32 if (self.device.type, spec.dtype) == ("cpu", "float16") else spec.torch_dtype
+
     def load_stage(self, stage: StageEntry, graph: onnx.ModelProto) -> Runner:
+        if self.device.type == "cpu" and not stage.imported:
+            rewrite_for_cpu(graph)
         if stage.per_camera and self.device.type == "cpu":
             return camera_by_camera(self.load_piece(stage, with_batch(graph, 1)), stage.inputs)
         return super().load_stage(stage, graph)
 
     def load_piece(self, stage: StageEntry, piece: onnx.ModelProto) -> Runner:
-        session = self._session(stage, piece)
+        session = self.session(stage, piece)
         inputs = TensorSpec.of_onnx(piece.graph.input)
         specs = TensorSpec.of_onnx(piece.graph.output)
         outputs = {name: spec.zeros(self.device) for name, spec in specs.items()}
@@ -46,21 +57,26 @@ class OnnxRuntime(GraphBackend):
 
         return run
 
-    def _session(self, stage: StageEntry, piece: onnx.ModelProto) -> Any:
+    def session(self, stage: StageEntry, piece: onnx.ModelProto) -> Any:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         # Sessions take turns with each other and with PyTorch, so an idle one must not spin.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # These plans hold on to buffers that the arena could hand out again: much memory, and no speed.
         options.enable_mem_pattern = options.enable_mem_reuse = False
+        if stage.int8_layers and _int8_sums_saturate():
+            options.add_session_config_entry("session.x64quantprecision", "1")  # Slower, but right.
         _share_one_cpu_arena()
         options.add_session_config_entry("session.use_env_allocators", "1")
         provider: tuple[str, dict[str, str]] = "CPUExecutionProvider", {}
         if self.stream is not None:
             settings = {"device_id": self.device.index, "user_compute_stream": self.stream.cuda_stream, "use_tf32": 0}
             provider = CUDA_PROVIDER, {key: str(value) for key, value in settings.items()}
+        disabled = ["MatMulAddFusion"] if stage.int8_layers else []  # It would put a float bias back.
         try:
-            session = onnxruntime.InferenceSession(piece.SerializeToString(), options, [provider])
+            session = onnxruntime.InferenceSession(
+                piece.SerializeToString(), options, [provider], disabled_optimizers=disabled
+            )
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise BackendError(f"ONNX Runtime could not load {stage.name}: {error}") from error
         session.disable_fallback()
@@ -72,6 +88,20 @@ class OnnxRuntime(GraphBackend):
                 "version, or use --device cpu."
             )
         return session
+
+
+@functools.cache
+def _int8_sums_saturate() -> bool:
+    """They do on x86 processors without VNNI, which add pairs of products in 16 bits."""
+    helper, size = onnx.helper, 64
+    weight = onnx.numpy_helper.from_array(np.full((size, size), 127, np.int8), "weight")
+    values = helper.make_tensor_value_info("values", onnx.TensorProto.UINT8, (size, size))
+    node = helper.make_node("MatMulInteger", ["values", "weight"], ["sums"])
+    graph = helper.make_graph([node], "probe", [values], [onnx.ValueInfoProto(name="sums")], [weight])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    (sums,) = session.run(None, {"values": np.full((size, size), 255, np.uint8)})
+    return bool((sums != 255 * 127 * size).any())
 
 
 @functools.cache

@@ -1,5 +1,7 @@
 """The `torch` backend: the stages' own modules."""
 
+from contextlib import nullcontext
+
 import torch
 
 from bevperc.backends.base import Backend
@@ -7,12 +9,13 @@ from bevperc.backends.graph import read_graph
 from bevperc.backends.onnx_runtime import OnnxRuntime
 from bevperc.backends.per_camera import camera_by_camera
 from bevperc.backends.precision import exact_arithmetic
+from bevperc.backends.rounding import RoundedProducts
 from bevperc.bundle import Bundle
 from bevperc.errors import BackendError
 from bevperc.models import create_model
 from bevperc.models.base import Stage
 from bevperc.models.weights import load_stages
-from bevperc.tensors import Runner, Tensors
+from bevperc.tensors import Precision, Runner, Tensors
 
 
 class PyTorch(Backend):
@@ -24,11 +27,14 @@ class PyTorch(Backend):
         self.compiled = compiled
 
     def load(self, bundle: Bundle) -> dict[str, Runner]:
-        stages = load_stages(create_model(bundle.manifest.config), bundle.weights())
+        stages = load_stages(create_model(bundle.manifest.config), bundle.weights(), bundle.manifest.precision)
         if self.compiled:
             for stage in stages.values():
                 stage.compile(dynamic=False)
         return {name: module_runner(stage, self.device) for name, stage in stages.items()} | self.load_imported(bundle)
+
+    def arithmetic(self, precision: Precision) -> Precision:
+        return "fp16" if precision == "int8" else precision
 
     def load_imported(self, bundle: Bundle) -> dict[str, Runner]:
         """A user's own graph has no module, so ONNX Runtime runs it, on our stream."""
@@ -40,12 +46,13 @@ class PyTorch(Backend):
 
 def module_runner(stage: Stage, device: torch.device) -> Runner:
     stage.to(device)
+    emulated = device.type == "cpu" and stage.dtype == torch.float16
     for weight in (parameter for parameter in stage.parameters() if parameter.ndim == 4):
         weight.data = weight.data.contiguous(memory_format=torch.channels_last)
 
     def run(tensors: Tensors) -> Tensors:
         try:
-            with exact_arithmetic(device):
+            with exact_arithmetic(device), RoundedProducts() if emulated else nullcontext():
                 return stage.run(tensors)
         except RuntimeError as error:  # Out of memory, say, or no C compiler for Triton.
             raise BackendError(f"PyTorch could not run {type(stage).__name__}: {error}") from error

@@ -76,7 +76,8 @@ class TensorRT(GraphBackend):
         def run(tensors: Tensors, owners: object = (engine, runtime)) -> Tensors:  # Those outlive the context.
             bound = {name: tensors[name].contiguous() for name in inputs} | outputs
             addressed = all(context.set_tensor_address(name, data.data_ptr()) for name, data in bound.items())
-            if not (addressed and context.execute_async_v3(self.stream.cuda_stream if self.stream else 0)):
+            stream = torch.cuda.current_stream().cuda_stream if self.stream else 0
+            if not (addressed and context.execute_async_v3(stream)):
                 raise self._failure("run", stage)
             return outputs
 

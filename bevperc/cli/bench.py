@@ -45,9 +45,10 @@ def bench(
     figures["source"] = "nuscenes" if nuscenes else "recording" if recording else "generated"
 
     graph = ", one CUDA graph" if figures["cuda_graph"] else ""
+    precision = " computed in ".join(dict.fromkeys([figures["precision"], figures["arithmetic"]]))
     lines = {
         "Hardware": figures["hardware"],
-        "Backend": f"{figures['backend']} on {figures['device']}, {figures['precision']}{graph}",
+        "Backend": f"{figures['backend']} on {figures['device']}, {precision}{graph}",
         "Frames": f"{frames} ({figures['source']})",
     }
     if fps or not mem:
@@ -65,7 +66,8 @@ def _speed(figures: dict[str, Any]) -> dict[str, str]:
 
     return {
         "Start-up": f"load {figures['load_s']:.1f} s, first frame {figures['warm_up_ms'][0]:.0f} ms",
-        "FPS": f"{figures['fps']:.2f}",
+        "FPS": f"{figures['fps']:.2f}"
+        + (f", or {fast:.2f} with run_all" if (fast := figures["pipelined_fps"]) else ""),
         "Latency, ms": listed(figures["latency_ms"]),
         "Stages, ms": listed(figures["stages_ms"]),
     }

@@ -22,6 +22,7 @@ def verify(
     from bevperc.models import create_model
     from bevperc.runtime import verification
     from bevperc.runtime.executor import load_steps
+    from bevperc.runtime.headroom import FP16_LIMIT
 
     opened = options.open_bundle(bundle)
     config = opened.manifest.config
@@ -36,12 +37,15 @@ def verify(
         scene=scene,
     )
     chosen = select_backend(backend, device, plugins=plugins)
-    print(f"Comparing {chosen.name} on {chosen.device} with fp32 PyTorch")
+    precision = chosen.arithmetic(opened.manifest.precision)
+    print(f"Comparing {chosen.name} on {chosen.device}, in {precision}, with fp32 PyTorch")
     report = verification.verify(opened, chosen, load_steps(create_model(config), opened, chosen), frames)
     for stage, by_frame in report.findings.items():
         for findings in zip(*by_frame, strict=True):
             worst = max(findings, key=lambda finding: (not finding.passed, finding.error))
             print(f"{'ok  ' if worst else 'FAIL'} {stage:<14} {worst}")
+    largest, place = report.largest.value, report.largest.place
+    print(f"The largest activation is {largest:.4g}, {largest / FP16_LIMIT:.2%} of fp16's limit, in {place}.")
     if divergence := report.divergence():
         print(f"The stage {divergence}.")
         raise typer.Exit(DIVERGED)

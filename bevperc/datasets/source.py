@@ -1,15 +1,20 @@
 """The scenes that a command was asked to read."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 
-from bevperc.config import PointConfig
+from bevperc.config import Config, PointConfig
 from bevperc.datasets.nuscenes import NuScenes
 from bevperc.datasets.recording import Recording, find_recordings
 from bevperc.datasets.scene import Scene
 from bevperc.errors import ConfigError, DatasetError
 from bevperc.frame import Frame
+
+RUN_LENGTH = 2  # A model with memory meets other values on a later frame than on a first one.
 
 Damaged = Callable[[str, DatasetError], None]
 
@@ -70,6 +75,18 @@ class Source:
             yield scene
             if left is not None and (left := left - len(scene.samples)) == 0:
                 return
+
+    def spread(self, count: int, config: Config) -> Iterator[Frame]:
+        """Up to `count` frames, in short runs from all over the source."""
+        runs, describers = -(-count // RUN_LENGTH), list(self._describers.values())
+        shares = Counter(index * len(describers) // runs for index in range(runs))
+        scenes = []
+        for index, share in shares.items():
+            scene = describers[index](config.cameras, config.cloud)
+            starts = {run * len(scene.samples) // share for run in range(share)}
+            chosen = sorted({start + step for start in starts for step in range(RUN_LENGTH)})
+            scenes.append(replace(scene, samples=[scene.samples[n] for n in chosen if n < len(scene.samples)]))
+        return islice((frame for scene in scenes for frame in scene.frames()), count)
 
     def frames(self, cameras: Sequence[str], cloud: PointConfig | None) -> Iterator[Frame]:
         for scene in self.scenes(cameras, cloud):

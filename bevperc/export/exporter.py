@@ -1,26 +1,29 @@
 """Writes a bundle: one ONNX file per stage, the weights, and the manifest."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
 import onnx
 import safetensors.torch
 import torch
 
-from bevperc.bundle import WEIGHTS, Manifest, StageEntry, write_manifest, writing_bundle
+from bevperc.bundle import MANIFEST, WEIGHTS, Manifest, StageEntry, write_manifest, writing_bundle
 from bevperc.config import BevFusionConfig, Config, load_config, load_stored_config
 from bevperc.errors import ConfigError
+from bevperc.export.calibration import calibrate
 from bevperc.export.checkpoint import Checkpoint, read_checkpoint
 from bevperc.export.onnx_graph import to_onnx
 from bevperc.export.own_head import import_head
+from bevperc.export.quantization import Quantizer
 from bevperc.export.stored_config import check_against_stored
 from bevperc.files import file_sha256
+from bevperc.frame import Frame
 from bevperc.models import create_model, weights
-from bevperc.models.base import Model
+from bevperc.models.base import Model, Stage
 from bevperc.models.bevfusion.fuser_heads import OWN_PREFIX, FuserHeads
-from bevperc.tensors import Tensors, TensorSpec
+from bevperc.tensors import Precision, TensorSpec
 
 logger = logging.getLogger(__name__)
 
@@ -34,13 +37,20 @@ def export(
     checkpoint: str | Path | None = None,
     cameras: Sequence[str] | None = None,
     source_size: tuple[int, int] | None = None,
+    precision: str = "fp32",
+    calibration: Iterable[Frame] | Callable[[Config], Iterable[Frame]] | None = None,
     random_weights: bool = False,
 ) -> Path:
     """Export a model to the folder `out`. An older bundle there is replaced only when all has gone well.
 
     `config` is a preset's name or a file, or None for the one in the checkpoint. The other arguments override
-    it: `checkpoint` is a file or URL, and `source_size` the images' height and width.
+    it: `checkpoint` is a file or URL, and `source_size` the images' height and width. int8 needs `calibration`:
+    frames like those that it will meet, or a function from the final config to them.
     """
+    if precision not in get_args(Precision):
+        raise ConfigError(f"--precision {precision} is not supported. Choose from {', '.join(get_args(Precision))}.")
+    if (precision == "int8") != (calibration is not None):
+        raise ConfigError("--precision int8 goes with frames to calibrate on: --nuscenes ROOT or --recording DIR.")
     if random_weights and checkpoint:
         raise ConfigError("Give either --checkpoint or --random-weights, not both.")
     if not (config or checkpoint):
@@ -60,21 +70,45 @@ def export(
             model = create_model(config).for_checkpoint(trained.weights)
             tensors = model.adapt_checkpoint(trained.weights)
         config, imported = _with_own_head(model.config)
-        stages = _write_stages(model, tensors, imported, folder)
+        frames = calibration(config) if callable(calibration) else calibration
+        stages = _write_stages(model, weights.load_stages(model, tensors, cast(Precision, precision)), imported, folder)
         # Cloned, because safetensors refuses tensors that share memory.
         stored = {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in tensors.items()}
         (folder / WEIGHTS).write_bytes(safetensors.torch.save(stored))
         manifest = Manifest(
             config=config,
             views=config.views,
-            precision="fp32",
+            precision="fp32" if precision == "fp32" else "fp16",
             random_weights=random_weights,
             stages=stages,
             state={state.output: name for name, state in model.state.items()},
-            checksums={file.name: file_sha256(file) for file in sorted(folder.iterdir())},
+            checksums=_checksums(folder),
         )
         write_manifest(folder, manifest)
+        if frames is not None:
+            write_manifest(folder, _quantized(folder, manifest, frames))
     return Path(out)
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    return {file.name: file_sha256(file) for file in sorted(folder.iterdir()) if file.name != MANIFEST}
+
+
+def _quantized(folder: Path, manifest: Manifest, frames: Iterable[Frame]) -> Manifest:
+    """Rewrite an fp16 bundle's graphs, and return its new manifest."""
+    graphs = {stage.name: onnx.load(folder / stage.file) for stage in manifest.stages if not stage.imported}
+    quantizers = {name: Quantizer(graph) for name, graph in graphs.items()}
+    logger.info("Calibrating")
+    steps = calibrate(folder, {name: quantizer.tensors() for name, quantizer in quantizers.items()}, frames)
+    stages = []
+    for stage in manifest.stages:
+        if layers := not stage.imported and quantizers[stage.name].quantize(steps[stage.name]):
+            logger.info("%s has %d int8 layers", stage.name, layers)
+            (folder / stage.file).write_bytes(graphs[stage.name].SerializeToString())
+        stages.append(stage.model_copy(update={"int8_layers": int(layers)}))
+    if not any(stage.int8_layers for stage in stages):
+        raise ConfigError("No layer of this model would gain from int8 on these frames. Use --precision fp16.")
+    return manifest.model_copy(update={"precision": "int8", "stages": tuple(stages), "checksums": _checksums(folder)})
 
 
 def _config_and_checkpoint(
@@ -108,18 +142,18 @@ def _with_own_head(config: Config) -> tuple[Config, dict[str, onnx.ModelProto]]:
 
 
 def _write_stages(
-    model: Model, tensors: Tensors, imported: dict[str, onnx.ModelProto], folder: Path
+    model: Model, stages: dict[str, Stage], imported: dict[str, onnx.ModelProto], folder: Path
 ) -> tuple[StageEntry, ...]:
     specs = model.prepared_specs()
     entries = []
 
-    def write(name: str, graph: onnx.ModelProto, **kind: bool) -> None:
+    def write(name: str, graph: onnx.ModelProto, **kind: Any) -> None:
         inputs, outputs = TensorSpec.of_onnx(graph.graph.input), TensorSpec.of_onnx(graph.graph.output)
         entries.append(entry := StageEntry(name=name, inputs=inputs, outputs=outputs, **kind))
         (folder / entry.file).write_bytes(graph.SerializeToString())
         specs.update(outputs)
 
-    for name, stage in weights.load_stages(model, tensors).items():
+    for name, stage in stages.items():
         logger.info("Exporting %s", name)
         write(name, to_onnx(stage, {key: specs[key] for key in stage.inputs}), per_camera=stage.per_camera)
     for name, graph in imported.items():

@@ -1,5 +1,6 @@
 """One engine, which turns scene after scene into a folder of results."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
@@ -10,6 +11,7 @@ from bevperc.config import BevFusionConfig, Config
 from bevperc.datasets.scene import Scene
 from bevperc.errors import BundleError, DatasetError, FrameError, OutputError
 from bevperc.files import replacing_folder
+from bevperc.frame import Frame
 from bevperc.jobs.results import writing_scene
 from bevperc.runtime.engine import Engine
 from bevperc.runtime.validation import checked
@@ -43,6 +45,13 @@ class Outcome(NamedTuple):
     error: str | None = None
 
 
+def _noted(frames: Iterator[Frame], notes: deque[Frame]) -> Iterator[Frame]:
+    """Unlike `itertools.tee`, it lets go of each frame that is taken from `notes`."""
+    for frame in frames:
+        notes.append(frame)
+        yield frame
+
+
 class Worker:
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -59,17 +68,18 @@ class Worker:
                 write = stack.enter_context(writing_scene(folder, scene.name, engine.classes, task.fingerprint))
                 viewers = [stack.enter_context(viewer) for viewer in self._viewers(folder, engine.manifest.config)]
                 frames = stack.enter_context(closing(scene.frames()))
-                for index, (sample, frame) in enumerate(zip(scene.samples, frames, strict=True)):
-                    frame = (
-                        checked(frame, engine.views, engine.manifest.config.cloud) if viewers else frame
-                    )  # Rectified.
-                    result = stream.run(frame)
+                waiting: deque[Frame] = deque()
+                results = stream.run_all(_noted(frames, waiting))
+                for index, sample in enumerate(scene.samples):
+                    result, frame = next(results), waiting.popleft()
                     if result.boxes is not None:
                         result = replace(result, boxes=result.boxes[result.boxes.scores >= self._job.min_score])
                     warnings += [f"{scene.name}, frame {sample.id}: {warning}" for warning in result.warnings]
                     write(f"{index:06}", sample, result)
                     for show in viewers:
-                        show(sample.id, frame, result)
+                        show(
+                            sample.id, checked(frame, engine.views, engine.manifest.config.cloud), result
+                        )  # Rectified.
                     advance()
         except DatasetError as error:
             return Outcome(scene.name, warnings, str(error))

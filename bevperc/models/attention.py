@@ -22,6 +22,7 @@ class Attention(nn.Module):
             F.linear(tokens, weight, bias).view(1, len(tokens), self.heads, -1).transpose(1, 2)
             for tokens, weight, bias in projections
         )
+        key_bias = None if key_bias is None else key_bias.to(q.dtype)
         if torch.onnx.is_in_onnx_export() and self.heads * len(query) * len(key) > MOST_LOGITS:
             heads = zip(q.split(1, dim=1), k.split(1, dim=1), v.split(1, dim=1), strict=True)
             attended = torch.cat([F.scaled_dot_product_attention(*head, key_bias) for head in heads], dim=1)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from bevperc.config import Config
@@ -41,10 +42,22 @@ class Stage(nn.Module):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     row_sets: tuple[RowSet, ...] = ()
+    dtype = torch.float32  # Of its features.
     per_camera = False  # Whether every tensor's first axis is cameras that do not affect each other.
 
     def run(self, tensors: Tensors) -> dict[str, Tensor]:
         return dict(zip(self.outputs, self(*(tensors[name] for name in self.inputs)), strict=True))
+
+
+class Preparation(Stage):
+    """A step before the network. It has no weights, is never exported, and reads only the model's inputs."""
+
+    input_specs: dict[str, TensorSpec]
+    output_specs: dict[str, TensorSpec]
+
+    def declare(self, inputs: Specs, outputs: Specs) -> None:
+        self.input_specs, self.output_specs = dict(inputs), dict(outputs)
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
 
 
 @dataclass(frozen=True)
@@ -69,9 +82,10 @@ class Model(ABC):
 
     config: Config
     inputs: Specs
-    prepared: Specs  # What `preparation` makes of them.
+    prepared: Specs  # What the `preparations` make of them.
     state: Mapping[str, State]
     results: tuple[str, ...]
+    side_branch: tuple[str, ...] = ()  # Steps that read no others, and so can run beside them.
     longest_gap = LONGEST_GAP  # Seconds for which the state still counts.
     settings_behind: Mapping[str, str]  # A pattern of checkpoint keys, and the settings that shape those weights.
 
@@ -84,8 +98,8 @@ class Model(ABC):
         """The frame as `inputs`. No motion means no history."""
 
     @abstractmethod
-    def preparation(self) -> Stage:
-        """The first step on the device. It has no weights and is not exported."""
+    def preparations(self) -> dict[str, Preparation]:
+        """The first steps on the device."""
 
     @abstractmethod
     def stages(self) -> dict[str, Stage]:

@@ -10,15 +10,13 @@ from torch import Tensor, nn
 from bevperc.config import ImageConfig, View
 from bevperc.config.common import ModelConfig
 from bevperc.frame import Array, Camera
-from bevperc.models.base import Stage
+from bevperc.models.base import Preparation
 from bevperc.tensors import TensorSpec
 from bevperc_plugins import Resize
 
 
-class ResizeImages(Stage):
+class ResizeImages(Preparation):
     """The test-time resize and crop. Each run of cameras with one view is one input, of the rows that survive."""
-
-    outputs = ("images",)
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -27,14 +25,13 @@ class ResizeImages(Stage):
         runs = [(view, list(names)) for view, names in groupby(views, views.__getitem__)]
         resizes = [Resize(view.padded_size, view.scaled_size, view.crop, size) for view, _ in runs]
         self.resizes = nn.ModuleList(resizes)
-        self.inputs = tuple(f"source_rows_{index}" for index in range(len(runs)))
-        self.output_spec = TensorSpec("uint8", (len(views), *size, 3))
-        self.input_specs: dict[str, TensorSpec] = {}
+        inputs = {}
         self._sources: dict[str, tuple[list[str], slice]] = {}
-        for key, (view, names), resize in zip(self.inputs, runs, resizes, strict=True):
-            rows = resize.rows.stop - resize.rows.start
-            self.input_specs[key] = TensorSpec("uint8", (len(names), rows, view.padded_size[1], 3))
+        for index, ((view, names), resize) in enumerate(zip(runs, resizes, strict=True)):
+            key, rows = f"source_rows_{index}", resize.rows.stop - resize.rows.start
+            inputs[key] = TensorSpec("uint8", (len(names), rows, view.padded_size[1], 3))
             self._sources[key] = names, resize.rows
+        self.declare(inputs, {"images": TensorSpec("uint8", (len(views), *size, 3))})
 
     def feed(self, cameras: Mapping[str, Camera | None]) -> dict[str, list[Array | None]]:
         return {
@@ -67,4 +64,4 @@ class Normalize(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         # TensorRT accepts nothing but a cast on uint8, so that comes first.
-        return (images.float().permute(0, 3, 1, 2) - self.mean) / self.std
+        return (images.to(self.mean.dtype).permute(0, 3, 1, 2) - self.mean) / self.std

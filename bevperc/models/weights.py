@@ -10,10 +10,11 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 from bevperc.errors import CheckpointError
 from bevperc.models.base import Model, Stage
-from bevperc.tensors import Tensors
+from bevperc.models.half import halve
+from bevperc.tensors import Precision, Tensors
 
 
-def load_stages(model: Model, weights: Tensors) -> dict[str, Stage]:
+def load_stages(model: Model, weights: Tensors, precision: Precision = "fp32") -> dict[str, Stage]:
     """The model's stages, ready to run. `weights` must hold exactly their tensors, under checkpoint keys."""
     stages = _fresh_stages(model)
     slots = _slots(model, stages)
@@ -26,6 +27,8 @@ def load_stages(model: Model, weights: Tensors) -> dict[str, Stage]:
         for module in list(stage.modules()):
             if callable(fold := getattr(module, "fold", None)):
                 fold()
+        if precision != "fp32":  # int8 exists only in the graphs, among fp16 layers.
+            halve(stage)
     return stages
 
 

@@ -32,11 +32,14 @@ def benchmark(bundle: str | Path, backend: Backend, frames: Sequence[Frame], tim
         load_seconds = time.perf_counter() - start
         least_free = _free_device_bytes(backend.device)
         times = []
-        for frame in islice(_looped(frames), WARM_UP_FRAMES + timed_frames):
+        for frame in islice(looped(frames), WARM_UP_FRAMES + timed_frames):
             start = time.perf_counter()
             engine.run(frame)
             times.append(1e3 * (time.perf_counter() - start))
             least_free = min(least_free, _free_device_bytes(backend.device))
+        start = time.perf_counter()
+        overlapped = islice(looped(frames), timed_frames if engine.device.type == "cuda" else 0)
+        pipelined_fps = sum(1 for _ in engine.stream().run_all(overlapped)) / (time.perf_counter() - start)
         peak_host = _peak_host_bytes()
         passes = [engine.time_stages() for _ in range(min(STAGE_PASSES, timed_frames))]
 
@@ -46,12 +49,14 @@ def benchmark(bundle: str | Path, backend: Backend, frames: Sequence[Frame], tim
         "device": str(engine.device),
         "hardware": describe_hardware(engine.device),
         "precision": engine.manifest.precision,
+        "arithmetic": engine.precision,
         "random_weights": engine.manifest.random_weights,
         "cuda_graph": engine.uses_cuda_graph,
         "frames": timed_frames,
         "load_s": load_seconds,
         "warm_up_ms": warm_up,
         "fps": 1e3 / float(np.mean(timed)),
+        "pipelined_fps": pipelined_fps or None,
         "latency_ms": {f"p{rank}": float(np.percentile(timed, rank)) for rank in (50, 90, 99)} | {"max": max(timed)},
         "stages_ms": {name: 1e3 * float(np.median([run[name] for run in passes])) for name in passes[0]},
         "peak_host_mb": peak_host / MB,
@@ -65,7 +70,7 @@ def describe_hardware(device: torch.device) -> str:
     return f"{torch.cuda.get_device_name(device)}; {host}" if device.type == "cuda" else host
 
 
-def _looped(frames: Sequence[Frame]) -> Iterator[Frame]:
+def looped(frames: Sequence[Frame]) -> Iterator[Frame]:
     """The frames again and again, with time still going forward."""
     period = frames[-1].timestamp - frames[0].timestamp + LOOP_SECONDS
     return (replace(frame, timestamp=frame.timestamp + lap * period) for lap in count() for frame in frames)

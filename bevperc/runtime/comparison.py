@@ -20,9 +20,14 @@ class Limits(NamedTuple):
     error: float  # For a dense tensor's worst element, and for a row set's median row.
     row_error: float  # A row further than this from every reference row is unmatched.
     unmatched: float  # Rounding can tip a top-k or an image border, so this share of rows may be.
+    on_average: bool = False  # Judge a dense tensor by root mean squares instead, since int8 clips its outliers.
 
 
-LIMITS = {"fp32": Limits(error=5e-4, row_error=1e-2, unmatched=0.05)}
+LIMITS = {
+    "fp32": Limits(error=5e-4, row_error=1e-2, unmatched=0.05),
+    "fp16": Limits(error=2e-2, row_error=5e-2, unmatched=0.2),
+    "int8": Limits(error=0.3, row_error=0.5, unmatched=0.6, on_average=True),
+}
 OUT_OF_RANGE = 3.0  # Even an unmatched row stays within this many times its column's magnitude.
 
 
@@ -66,7 +71,13 @@ def _dense(name: str, expected: Tensor, actual: Tensor, limits: Limits) -> Findi
     if not expected.is_floating_point():
         wrong = (expected != actual).sum().item() / expected.numel()
         return Finding(name, wrong, wrong == 0)
-    error = ((actual - expected).abs_().max() / _magnitude(expected.flatten())).nan_to_num(torch.inf).item()
+    gaps = (actual - expected).abs_()
+    ratio = (
+        gaps.norm() / expected.norm().clamp(min=1e-3)
+        if limits.on_average
+        else gaps.max() / _magnitude(expected.flatten())
+    )
+    error = ratio.nan_to_num(torch.inf).item()
     return Finding(name, error, error <= limits.error)
 
 

@@ -2,9 +2,12 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+
+import torch
 
 from bevperc.backends import Backend, select_backend
 from bevperc.bundle import Bundle
@@ -14,6 +17,7 @@ from bevperc.models import create_model
 from bevperc.result import Result
 from bevperc.runtime.executor import Executor, load_steps
 from bevperc.runtime.history import History
+from bevperc.runtime.pipeline import one_ahead, uploaded
 from bevperc.runtime.validation import checked
 from bevperc.runtime.verification import approve_new_engines
 from bevperc.sweeps import SweepBuffer
@@ -33,8 +37,10 @@ class Engine:
     ) -> None:
         opened = Bundle(bundle)
         chosen = backend if isinstance(backend, Backend) else select_backend(backend, device, plugins=plugins)
-        logger.info("Using %s on %s", chosen.name, chosen.device)
         self.manifest = opened.manifest
+        self.precision = chosen.arithmetic(self.manifest.precision)
+        note = "" if self.precision == self.manifest.precision else f", since it has no {self.manifest.precision} there"
+        logger.info("Using %s on %s, in %s%s", chosen.name, chosen.device, self.precision, note)
         self.cameras, self.classes = self.manifest.config.cameras, self.manifest.config.classes
         self.views = self.manifest.views
         self.backend, self.device = chosen.name, chosen.device
@@ -48,7 +54,11 @@ class Engine:
 
     def run(self, frame: Frame) -> Result:
         """Run the next frame of the engine's own stream."""
-        return self._advance(self._history, frame)
+        return self._advance(self._history, self._checked(frame))
+
+    def run_all(self, frames: Iterable[Frame]) -> Iterator[Result]:
+        """`run` on each frame in turn. On a GPU it reads one frame ahead, whose upload overlaps this one."""
+        return self._advance_all(self._history, frames)
 
     def reset(self) -> None:
         """Forget earlier frames. Track ids count on, so none is reused."""
@@ -91,8 +101,16 @@ class Engine:
         with self._exclusive() as executor:
             return History(self._model, executor)
 
+    def _checked(self, frame: Frame) -> Frame:
+        return checked(frame, self.views, self.manifest.config.cloud)
+
+    def _advance_all(self, history: History, frames: Iterable[Frame]) -> Iterator[Result]:
+        ready: Iterator[Frame] = map(self._checked, frames)
+        if self.device.type == "cuda":
+            ready = one_ahead(ready, partial(uploaded, stream=torch.cuda.Stream(self.device)))
+        return (self._advance(history, frame) for frame in ready)
+
     def _advance(self, history: History, frame: Frame) -> Result:
-        frame = checked(frame, self.views, self.manifest.config.cloud)  # Meanwhile, another stream's frame can run.
         with self._exclusive() as executor:
             return history.advance(frame, executor)
 
@@ -109,7 +127,10 @@ class Stream:
         self._history = engine._new_history()
 
     def run(self, frame: Frame) -> Result:
-        return self._engine._advance(self._history, frame)
+        return self._engine._advance(self._history, self._engine._checked(frame))
+
+    def run_all(self, frames: Iterable[Frame]) -> Iterator[Result]:
+        return self._engine._advance_all(self._history, frames)
 
     def reset(self) -> None:
         self._engine._forget(self._history)

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,10 +16,10 @@ from bevperc.errors import BundleError, OutputError
 from bevperc.models.base import Feed, Model
 from bevperc.runtime.arena import Arena
 from bevperc.runtime.capture import capture
+from bevperc.runtime.lanes import Lanes
 from bevperc.runtime.transfer import Transfer
 from bevperc.tensors import Runner, Tensors, TensorSpec
 
-PREPARE = "prepare"
 FINITE = "all_finite"
 
 
@@ -31,7 +33,18 @@ def load_steps(model: Model, bundle: Bundle, backend: Backend) -> dict[str, Runn
             )
         known |= stage.outputs
     with backend.active():
-        return {PREPARE: module_runner(model.preparation(), backend.device), **backend.load(bundle)}
+        return {
+            name: module_runner(step, backend.device) for name, step in model.preparations().items()
+        } | backend.load(bundle)
+
+
+def _lanes(model: Model, bundle: Bundle, backend: Backend) -> Lanes | None:
+    if not (model.side_branch and backend.stream and backend.capturable):
+        return None
+    steps: dict[str, Any] = {**model.preparations(), **{stage.name: stage for stage in bundle.manifest.stages}}
+    made = {name for step in model.side_branch for name in steps[step].outputs}
+    readers = {name for name, step in steps.items() if name not in model.side_branch and made & set(step.inputs)}
+    return Lanes(backend.stream, model.side_branch, readers)
 
 
 class Executor:
@@ -39,6 +52,7 @@ class Executor:
 
     def __init__(self, model: Model, bundle: Bundle, backend: Backend, steps: Mapping[str, Runner]) -> None:
         self._model, self._backend, self._steps = model, backend, steps
+        self._precision = bundle.manifest.precision
         produced = model.prepared_specs() | {
             name: spec for stage in bundle.manifest.stages for name, spec in stage.outputs.items()
         }
@@ -49,6 +63,7 @@ class Executor:
             self._state, self._next_state = Arena(state, backend.device), Arena(state, backend.device)
             self._targets = {entry.output: self._next_state.tensors[name] for name, entry in model.state.items()}
             self._targets |= {name: self._results.on_device.tensors[name] for name in model.results}
+            self._lanes = _lanes(model, bundle, backend)
             self._replay = capture(self._compute, backend.stream) if backend.stream and backend.capturable else None
 
     @property
@@ -70,7 +85,10 @@ class Executor:
             (self._replay or self._compute)()
             results = self._results.download()
             if not results.pop(FINITE):
-                raise OutputError(f"{self._first_non_finite()} gave NaN or infinity, so this frame was dropped.")
+                advice = "" if self._precision == "fp32" else " `bevperc verify` tells whether fp16 overflows."
+                raise OutputError(
+                    f"{self._first_non_finite()} gave NaN or infinity, so this frame was dropped.{advice}"
+                )
             state.copy_(self._next_state.bytes)
         return results
 
@@ -86,17 +104,18 @@ class Executor:
                 seconds[name], start = now - start, now
         return seconds
 
-    def _walk(self) -> Iterator[tuple[str, Tensors]]:
+    def _walk(self, lanes: Lanes | None = None) -> Iterator[tuple[str, Tensors]]:
         known = self._inputs.on_device.tensors | self._state.tensors
         for name, step in self._steps.items():
-            known.update(outputs := step(known))
+            with lanes.step(name) if lanes else nullcontext():
+                known.update(outputs := step(known))
             yield name, outputs
 
     def _compute(self) -> None:
-        for _, outputs in self._walk():
-            for name, tensor in outputs.items():
-                if name in self._targets:
-                    self._targets[name].copy_(tensor)
+        with self._lanes.frame() if self._lanes else nullcontext():
+            made = {name: tensor for _, outputs in self._walk(self._lanes) for name, tensor in outputs.items()}
+        for name, target in self._targets.items():
+            target.copy_(made[name])
         numbers = torch.cat([target.flatten() for target in self._targets.values() if target.is_floating_point()])
         self._results.on_device.tensors[FINITE].copy_(numbers.isfinite().all())
 

@@ -16,7 +16,8 @@ from bevperc.generated import generated_frames
 from bevperc.models import create_model
 from bevperc.models.weights import load_stages
 from bevperc.runtime.comparison import LIMITS, Finding, compare
-from bevperc.runtime.executor import PREPARE, Executor
+from bevperc.runtime.executor import Executor
+from bevperc.runtime.headroom import LargestActivation
 from bevperc.runtime.history import History
 from bevperc.runtime.validation import checked
 from bevperc.tensors import Runner, Tensors
@@ -32,6 +33,7 @@ CPU = torch.device("cpu")
 class Report:
     findings: dict[str, list[list[Finding]]]
     """For each stage in running order, each frame's findings."""
+    largest: LargestActivation
 
     def divergence(self) -> str | None:
         """Where the first stage that diverges does so, or None if all agree."""
@@ -46,21 +48,29 @@ def verify(bundle: Bundle, backend: Backend, steps: Mapping[str, Runner], frames
     """Run the frames through the reference, on the CPU. Each of `steps` gets the reference's inputs."""
     model = create_model(bundle.manifest.config)
     plain = PyTorch(CPU, compiled=False)
-    stages = {PREPARE: model.preparation(), **load_stages(model, bundle.weights())}
+    preparations, network = model.preparations(), load_stages(model, bundle.weights())
+    stages = {**preparations, **network}
     references = {name: module_runner(stage, CPU) for name, stage in stages.items()} | plain.load_imported(bundle)
-    inputs = {PREPARE: stages[PREPARE].inputs} | {stage.name: tuple(stage.inputs) for stage in bundle.manifest.stages}
-    report = Report({name: [] for name in references})
+    inputs = {name: step.input_specs for name, step in preparations.items()}
+    inputs |= {stage.name: stage.inputs for stage in bundle.manifest.stages}
+    int8 = [stage.name for stage in bundle.manifest.stages if stage.int8_layers and backend.name != "torch"]
+    report = Report({name: [] for name in references}, LargestActivation())
+    for name, stage in network.items():
+        report.largest.watch(name, stage)
 
     def side_by_side(name: str, reference: Runner) -> Runner:
         row_sets = stages[name].row_sets if name in stages else ()
+        precise = bundle.manifest.precision == "fp32" or name not in network
+        limits = LIMITS["fp32" if precise else "int8" if name in int8 else "fp16"]
 
         def run(tensors: Tensors) -> Tensors:
-            with use("reference"):
+            with use("reference"), report.largest:
                 expected = reference(tensors)
             with backend.active():
-                outputs = steps[name]({key: tensors[key].to(backend.device) for key in inputs[name]})
-                actual = {key: tensor.cpu() for key, tensor in outputs.items()}
-            limits = LIMITS[bundle.manifest.precision]
+                outputs = steps[name](
+                    {key: tensors[key].to(backend.device, backend.dtype_of(spec)) for key, spec in inputs[name].items()}
+                )
+                actual = {key: tensor.to(CPU, expected[key].dtype) for key, tensor in outputs.items()}
             report.findings[name].append(compare(tensors, expected, actual, row_sets, limits))
             return expected
 

@@ -5,6 +5,7 @@ from bevperc_plugins.deformable_aggregation import deformable_aggregate
 from bevperc_plugins.dispatch import Implementation, use
 from bevperc_plugins.operator import DOMAIN, VERSION, Operator, is_custom
 from bevperc_plugins.resize import Resize
+from bevperc_plugins.site_lookup import find_rows
 from bevperc_plugins.sparse_conv import sparse_convolve
 
 OPERATORS = {operator.name: operator for operator in (deformable_aggregate, pool_to_bev, sparse_convolve)}
@@ -17,6 +18,7 @@ __all__ = [
     "Operator",
     "Resize",
     "deformable_aggregate",
+    "find_rows",
     "is_custom",
     "pool_to_bev",
     "sparse_convolve",

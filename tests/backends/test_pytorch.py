@@ -60,7 +60,10 @@ def test_no_stage_reads_a_value_on_the_host(bundle):
     model = create_model(opened.manifest.config)
     stages = load_stages(model, opened.weights())
     steps = [(stages[entry.name], entry.inputs, entry.outputs) for entry in opened.manifest.stages]
-    for stage, inputs, outputs in [(model.preparation(), model.inputs, model.prepared), *steps]:
+    for stage, inputs, outputs in [
+        *((p, p.input_specs, p.output_specs) for p in model.preparations().values()),
+        *steps,
+    ]:
         with use("reference"):
             made = stage.to("meta").run({name: spec.zeros("meta") for name, spec in inputs.items()})
         assert {name: TensorSpec.of(tensor) for name, tensor in made.items()} == outputs

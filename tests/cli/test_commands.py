@@ -23,13 +23,6 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"torch", "numpy", "onnx", "pydantic"}
 
 
-def test_demo(bevperc, tmp_path):
-    printed = bevperc("demo", "--device", "cpu")
-    assert "untrained" in printed
-    assert "Frame 7: 40 boxes" in printed
-    assert Bundle(tmp_path / "engines/sparse4d-demo").manifest.random_weights
-
-
 def test_export_for_another_rig(bevperc, v2_bundle, tmp_path):
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump(sparse4d_config(TINY_V2).model_dump(mode="json")))
     torch.save(Bundle(v2_bundle).weights(), tmp_path / "last.pth")
@@ -119,6 +112,7 @@ def test_build(bevperc, v2_bundle):
         ("export --config sparse4d-demo --checkpoint x.pth --random-weights", "not both"),
         ("export --config sparse4d-demo --cameras a,,b", "cameras.1"),
         ("export --config sparse4d-demo --precision int4", "not supported"),
+        ("export --config sparse4d-demo --precision int8", "frames to calibrate on"),
         ("export --config sparse4d-demo --random-weights --out /dev/null/x", "/dev/null"),
         ("export --config bevfusion-multitask-600", "--random-weights"),
         ("bench nowhere", "not a bundle"),

@@ -27,7 +27,7 @@ def stock_divergence(folder, scratch):
 
         return run
 
-    steps = {"prepare": create_model(bundle.manifest.config).preparation().run}
+    steps = {name: step.run for name, step in create_model(bundle.manifest.config).preparations().items()}
     steps |= {stage.name: stock(stage) for stage in bundle.manifest.stages}
     return verify(
         bundle, select_backend("torch", "cpu"), steps, frames_for(folder, 2 if bundle.manifest.state else 1)

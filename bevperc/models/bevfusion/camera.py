@@ -8,6 +8,7 @@ from bevperc.config.bevfusion import BevFusionConfig, SwinConfig
 from bevperc.models.base import Stage
 from bevperc.models.bevfusion.blocks import conv_bn_relu, named
 from bevperc.models.bevfusion.swin import Swin
+from bevperc.models.half import FromGeometry
 from bevperc.models.images import Normalize
 from bevperc.models.resnet import ResNet
 from bevperc_plugins import pool_to_bev
@@ -57,10 +58,10 @@ class DepthNet(Stage):
         self.depthnet: nn.Module = nn.Conv2d(width, sum(self.parts), 1)
         if config.camera.lift == "depth-lss":
             self.inputs += ("depth_images",)
-            self.dtransform = (
-                conv_bn_relu(1, 8, 1, bias=True)
-                + conv_bn_relu(8, 32, 5, stride=4, bias=True)
-                + conv_bn_relu(32, 64, 5, stride=2, bias=True)
+            self.dtransform = FromGeometry(
+                *conv_bn_relu(1, 8, 1, bias=True),
+                *conv_bn_relu(8, 32, 5, stride=4, bias=True),
+                *conv_bn_relu(32, 64, 5, stride=2, bias=True),
             )
             hidden = conv_bn_relu(64 + width, width, bias=True) + conv_bn_relu(width, width, bias=True)
             self.depthnet = hidden.append(self.depthnet)

@@ -13,6 +13,7 @@ from bevperc.config import BevFusionConfig
 from bevperc.config.heads import CenterHeadConfig, TransFusionConfig
 from bevperc.models.attention import Attention
 from bevperc.models.bevfusion.blocks import conv_bn_relu, named
+from bevperc.models.half import FromGeometry, ToScores
 
 BRANCH_WIDTH = 64
 
@@ -55,7 +56,7 @@ class QueryDecoder(nn.Module):
         self.linear1, self.linear2 = nn.Linear(width, hidden), nn.Linear(hidden, width)
         self.norm1, self.norm2, self.norm3 = (nn.LayerNorm(width) for _ in range(3))
         self.self_posembed, self.cross_posembed = (
-            _linear_bn_relu(2, width, bias=True).append(nn.Linear(width, width)) for _ in range(2)
+            FromGeometry(*_linear_bn_relu(2, width, bias=True), nn.Linear(width, width)) for _ in range(2)
         )
 
     def forward(self, queries: Tensor, positions: Tensor, memory: Tensor) -> Tensor:
@@ -70,13 +71,14 @@ class TransFusionHead(nn.Module):
     inner: Tensor
     exempt: Tensor
     cell_embedding: Tensor
+    exact = ("grid",)
 
     def __init__(self, config: BevFusionConfig, head: TransFusionConfig, inputs: int) -> None:
         super().__init__()
         width, classes = head.width, len(config.classes)
         self.proposals, self.grid = head.proposals, BoxGrid(config)
         self.shared_conv = nn.Conv2d(inputs, width, 3, padding=1)
-        self.heatmap_head = nn.Sequential(named(conv_bn_relu(width, width)), nn.Conv2d(width, classes, 3, padding=1))
+        self.heatmap_head = ToScores(named(conv_bn_relu(width, width)), nn.Conv2d(width, classes, 3, padding=1))
         self.class_encoding = nn.Linear(classes, width)
         self.query_decoder = QueryDecoder(head)
         self.branches = nn.ModuleDict(
@@ -111,13 +113,15 @@ class TransFusionHead(nn.Module):
         queries = tokens.index_select(0, cells) + encodings.index_select(0, labels)
         queries = self.query_decoder(queries, positions, tokens + self.cell_embedding)
 
-        fields = {name: branch(queries) for name, branch in self.branches.items()}
+        fields = {name: branch(queries).float() for name, branch in self.branches.items()}
         scores = heat * fields["heatmap"].gather(1, labels[:, None])[:, 0].sigmoid()
         return self.grid(positions + fields["center"], fields), scores, labels
 
 
 class CenterHead(nn.Module):
     """Its proposals come task by task, each task's best first. `boxes.finish` suppresses the overlaps."""
+
+    exact = ("grid",)
 
     def __init__(self, config: BevFusionConfig, head: CenterHeadConfig, inputs: int) -> None:
         super().__init__()
@@ -139,7 +143,7 @@ class CenterHead(nn.Module):
         features, area = self.shared_conv(bev), math.prod(bev.shape[2:])
         found, first_label = [], 0
         for task in self.task_heads:
-            maps = {name: branch(features).reshape(-1, area) for name, branch in task.named_children()}
+            maps = {name: branch(features).float().reshape(-1, area) for name, branch in task.named_children()}
             heat = maps.pop("heatmap").sigmoid()
             scores, best = heat.flatten().topk(self.proposals)
             fields = {name: values.index_select(1, best % area).T for name, values in maps.items()}

@@ -58,4 +58,4 @@ class FuserHeads(Stage):
         ]
         bev = self.trunk(torch.cat(maps, dim=1))
         found = (self.detection(bev) if self.detection else ()) + ((self.map(bev),) if self.map else ())
-        return (*found, bev) if FEATURES in self.outputs else found
+        return (*found, bev.float()) if FEATURES in self.outputs else found

@@ -48,6 +48,7 @@ class Block(nn.Module):
 
 class LidarEncoder(Stage):
     outputs = ("lidar_bev",)
+    exact = ("conv_input",)
 
     def __init__(self, config: BevFusionConfig) -> None:
         super().__init__()
@@ -61,12 +62,12 @@ class LidarEncoder(Stage):
         self.strided = nn.ModuleList(SparseConv(*step) for step in steps)
 
     def forward(self, voxels: Tensor, count: Tensor, *tables: Tensor) -> tuple[Tensor]:
-        features = self.conv_input(voxels, tables[0], count)
+        features = self.conv_input(voxels, tables[0], count).to(self.dtype)
         for level, strided in enumerate(self.strided):
             within, into_next, next_count = tables[3 * level : 3 * level + 3]
             for block in (self.blocks[2 * level], self.blocks[2 * level + 1]):
                 features = block(features, within, count)
             features, count = strided(features, into_next, next_count), next_count
-        x, y, z = tables[-1].shape
-        dense = features.index_select(0, tables[-1].flatten()).view(x, y, z, -1)
-        return (dense.permute(3, 2, 0, 1).reshape(1, -1, x, y),)
+        x, y, _ = tables[-1].shape
+        dense = features.index_select(0, tables[-1].permute(2, 0, 1).flatten())  # So that one plain transpose does.
+        return (dense.T.reshape(1, -1, x, y),)

@@ -7,15 +7,16 @@ from torch import Tensor
 
 from bevperc.config import BevFusionConfig
 from bevperc.frame import Array, Frame
-from bevperc.models.base import Feed, Model, Motion, Stage
+from bevperc.models.base import Feed, Model, Motion, Preparation, Stage
 from bevperc.models.bevfusion import checkpoint
 from bevperc.models.bevfusion.boxes import finish_boxes
 from bevperc.models.bevfusion.camera import BevPool, DepthNet, ImageEncoder
 from bevperc.models.bevfusion.fuser_heads import BOX_OUTPUTS, OWN_PREFIX, FuserHeads
 from bevperc.models.bevfusion.lidar import LidarEncoder
 from bevperc.models.bevfusion.lift import camera_matrices
-from bevperc.models.bevfusion.preparation import Preparation
+from bevperc.models.bevfusion.preparation import CameraPreparation, LidarPreparation
 from bevperc.models.bevfusion.voxels import levels
+from bevperc.models.images import ResizeImages
 from bevperc.result import Map, Result
 from bevperc.tensors import Tensors
 
@@ -28,9 +29,11 @@ class BevFusion(Model):
 
     def __init__(self, config: BevFusionConfig) -> None:
         self.config = config
-        preparation = Preparation(config)
-        self.images = preparation.images
-        self.inputs, self.prepared, self.state = preparation.input_specs, preparation.output_specs, {}
+        self.images = ResizeImages(config) if config.camera else None
+        self.inputs, self.prepared, self.state = {}, {}, {}
+        for step in self.preparations().values():
+            self.inputs, self.prepared = {**self.inputs, **step.input_specs}, {**self.prepared, **step.output_specs}
+        self.side_branch = ("prepare_lidar", "lidar_encoder") if config.camera and config.lidar else ()
         self.own_outputs = {name: OWN_PREFIX + name for name in config.own_head.outputs} if config.own_head else {}
         self.results = (
             *(BOX_OUTPUTS if config.detection else ()),
@@ -53,8 +56,9 @@ class BevFusion(Model):
             feed["points"], feed["point_count"] = points[:capacity], np.array([len(points)])
         return feed
 
-    def preparation(self) -> Stage:
-        return Preparation(self.config)
+    def preparations(self) -> dict[str, Preparation]:
+        steps: dict[str, Preparation] = {"prepare": CameraPreparation(self.config)} if self.config.camera else {}
+        return steps | ({"prepare_lidar": LidarPreparation(self.config)} if self.config.lidar else {})
 
     def stages(self) -> dict[str, Stage]:
         config = self.config

@@ -34,6 +34,10 @@ class GridTransform(nn.Module):
         return self.along_x @ (bev @ self.along_y.T)
 
 
+def _global_mean(bev: Tensor) -> Tensor:
+    return bev.float().mean((2, 3), keepdim=True).to(bev.dtype)  # An fp16 sum of a whole map could overflow.
+
+
 class ConvMapHead(nn.Module):
     def __init__(self, config: BevFusionConfig, head: MapConfig, inputs: int) -> None:
         super().__init__()
@@ -42,7 +46,7 @@ class ConvMapHead(nn.Module):
         self.classifier = hidden.append(nn.Conv2d(inputs, len(head.classes), 1))
 
     def forward(self, bev: Tensor) -> Tensor:
-        return self.classifier(self.transform(bev))[0].sigmoid()
+        return self.classifier(self.transform(bev))[0].float().sigmoid()
 
 
 class AsppMapHead(nn.Module):
@@ -70,11 +74,11 @@ class AsppMapHead(nn.Module):
         # `project` of the joined branches, a branch at a time: joined, they would take gigabytes.
         conv = self.project[0]
         *weights, pooled_weight = conv.get_parameter("weight").chunk(len(self.branches) + 1, dim=1)
-        x = F.conv2d(self.pooled(bev.mean((2, 3), keepdim=True)), pooled_weight, conv.get_parameter("bias"))
+        x = F.conv2d(self.pooled(_global_mean(bev)), pooled_weight, conv.get_parameter("bias"))
         for branch, weight in zip(self.branches, weights, strict=True):
             x = F.conv2d(branch(bev), weight) + x
         x = x.relu()
-        x = x * self.channel_attention(x.mean((2, 3), keepdim=True)).sigmoid()
+        x = x * self.channel_attention(_global_mean(x)).sigmoid()
         x = x * self.spatial_attention(torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], dim=1)).sigmoid()
         x = self.transform(self.decoder(x))
-        return torch.cat([classifier(x) for classifier in self.classifiers], dim=1)[0].sigmoid()
+        return torch.cat([classifier(x) for classifier in self.classifiers], dim=1)[0].float().sigmoid()

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from bevperc_plugins import find_rows
 from bevperc_plugins.capacity import working_rows
 
 Triple = tuple[int, int, int]
@@ -57,24 +58,12 @@ class Sites:
         column, z = self.keys // (self.shape[2] + 2), self.keys % (self.shape[2] + 2)
         return column // (self.shape[1] + 2) - 1, column % (self.shape[1] + 2) - 1, z - 1
 
-    def rows_above(self, keys: Tensor, height: int) -> list[Tensor]:
-        """The rows at `keys`, and at the places above them. Those keys are consecutive, so one search does."""
-        position, rows = torch.searchsorted(self.keys, keys, out_int32=True), []
-        for step in range(height):
-            position = position.clamp(max=len(self.keys) - 1)
-            present = self.keys.index_select(0, position.flatten()).view_as(keys) == keys + step
-            position = position + present
-            rows.append(position * present)
-        return rows
-
     def neighbours(self, outputs: "Sites", window: Window) -> Tensor:
         """`[output rows, taps]`: our row under each tap of the window."""
         corner = (o * s - p for o, s, p in zip(outputs.coordinates(), window.stride, window.padding, strict=True))
-        first_tap = encode(self.shape, *corner).where(outputs.keys != NO_SITE, -NO_SITE)
-        # Tap by tap, the searches come in ascending order, which is far kinder to a cache.
-        columns = self._columns(window.kernel).reshape(-1, 1) - self._columns((1, 1, 1)) + first_tap
-        taps = torch.stack(self.rows_above(columns, window.kernel[2]), dim=1).flatten(0, 1)
-        return F.pad(taps.T, (0, 0, 1, 0)).contiguous()
+        first_tap = encode(self.shape, *corner).where(outputs.keys != NO_SITE, -1)
+        columns = self._columns(window.kernel) - self._columns((1, 1, 1))
+        return find_rows(self.keys, first_tap, columns, window.kernel[2])
 
     def downsampled(self, window: Window, capacity: int) -> tuple["Sites", Tensor]:
         """Every site whose window holds one of ours, up to `capacity`; and how many there are in all."""
@@ -93,9 +82,10 @@ class Sites:
 
     def dense_rows(self) -> Tensor:
         """`[x, y, z]`: the row at each place of the grid."""
-        return torch.stack(self.rows_above(self._columns(self.shape), self.shape[2]), dim=2)
+        rows = find_rows(self.keys, self._columns(self.shape), self.keys.new_zeros(1), self.shape[2])
+        return rows[1:].clone().view(self.shape)  # A copy, since TensorRT wants its address aligned.
 
     def _columns(self, extent: Triple) -> Tensor:
-        """`[x, y]`: the keys of the bottom layer of a box in the grid's corner."""
+        """The keys of the bottom layer of a box in the grid's corner."""
         x, y, z = (torch.arange(n, dtype=torch.int32, device=self.keys.device) for n in extent)
-        return encode(self.shape, x[:, None], y, z[:1])
+        return encode(self.shape, x[:, None], y, z[:1]).flatten()

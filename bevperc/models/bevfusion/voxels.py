@@ -59,7 +59,6 @@ class VoxelTables(nn.Module):
         super().__init__()
         assert config.lidar
         self.levels, self.points_per_voxel = levels(config), config.lidar.points_per_voxel
-        self.names = tuple(table_specs(config))
         self.register_buffer("corner", torch.tensor([span[0] for span in config.range.spans]))
         self.register_buffer("voxel_size", torch.tensor(config.lidar.voxel_size))
         self.register_buffer("cells", torch.tensor(config.voxel_shape, dtype=torch.int32))

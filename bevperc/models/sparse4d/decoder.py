@@ -95,6 +95,7 @@ class TemporalLayer(Layer):
 
 class Decoder(Stage):
     first_embedding: Tensor
+    exact = ("anchor",)
 
     def __init__(self, config: Sparse4DConfig) -> None:
         super().__init__()
@@ -137,23 +138,24 @@ class Decoder(Stage):
     ) -> tuple[Tensor, ...]:
         # v3 swaps sine and cosine on every frame; the weights were trained that way.
         carried = anchors.carry_forward(bank_anchors, seconds, previous_to_current, swap_yaw=self.tracks)
+        bank_features = bank_features.to(pyramid.dtype)
         bank = Bank(bank_filled, bank_features, carried, bank_confidences)
         bank_values = self.embedding_way.value(bank_features)
         scene = pyramid, projections, torch.where(seconds == 0, self.config.default_interval, seconds)
 
         first, *later = self.layers
         feature, anchor = first(self.instance_feature, self.anchor, self.first_embedding, *scene)
-        feature, anchor = bank.merge(feature, anchor, self.first_classes(feature).amax(1))
+        feature, anchor = bank.merge(feature, anchor, self.first_classes(feature).float().amax(1))
         for layer in later:
             assert isinstance(layer, TemporalLayer)
             embedding = self.anchor_encoder(anchor)
             feature = layer.attend(feature, embedding, bank, bank_values, self.embedding_way)
             feature, anchor = layer(feature, anchor, embedding, *scene)
 
-        logits = self.last_classes(feature)
+        logits = self.last_classes(feature).float()
         confidence = logits.amax(1).sigmoid()
         kept_confidences, kept = bank.keep(confidence, self.config.confidence_decay)
-        next_bank = feature.index_select(0, kept), anchor.index_select(0, kept), kept_confidences
+        next_bank = feature.index_select(0, kept).float(), anchor.index_select(0, kept), kept_confidences
 
         if not self.tracks:  # An instance can give a box under several labels.
             scores, pairs = logits.sigmoid().flatten().topk(self.config.boxes)
@@ -164,7 +166,7 @@ class Decoder(Stage):
         bank_ids, counter = tracking
         ids, counter = bank.identify(bank_ids, counter, len(anchor))
         class_scores, best = confidence.topk(self.config.boxes)
-        centerness = self.quality((feature + embedding).index_select(0, best))[:, 0].sigmoid()
+        centerness = self.quality((feature + embedding).index_select(0, best))[:, 0].float().sigmoid()
         boxes, labels = anchors.to_boxes(anchor.index_select(0, best)), logits.index_select(0, best).argmax(1)
         found = boxes, class_scores * centerness, labels, class_scores, ids.index_select(0, best)
         return *found, *next_bank, ids.index_select(0, kept), counter

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from bevperc.config import Sparse4DConfig
+from bevperc.models.half import FromGeometry
 from bevperc.models.sparse4d import anchors
 from bevperc.models.sparse4d.image_encoder import FIRST_STRIDE, LEVELS
 from bevperc_plugins import deformable_aggregate
@@ -35,7 +36,7 @@ class AnchorEncoder(nn.Module):
         width, joined = config.width, config.version == 3
         widths = [width // 2, width // 8, width // 8, width // 4] if joined else [width] * 4
         self.pos_fc, self.size_fc, self.yaw_fc, self.vel_fc = (
-            mlp(inputs, outputs, rounds=4 if joined else 2)
+            FromGeometry(*mlp(inputs, outputs, rounds=4 if joined else 2))
             for inputs, outputs in zip(anchors.PARTS, widths, strict=True)
         )
         self.output_fc = None if joined else mlp(width, width, rounds=2)
@@ -53,13 +54,14 @@ class Aggregation(nn.Module):
 
     fix_scale: Tensor
     pixels_to_unit: Tensor
+    exact = ("fix_scale", "pixels_to_unit")
 
     def __init__(self, config: Sparse4DConfig) -> None:
         super().__init__()
         self.register_buffer("fix_scale", torch.tensor(config.key_points.fixed, dtype=torch.float32))
         self.logit_shape = LEVELS, len(config.key_points.fixed) + config.key_points.learned, config.groups
         self.learnable_fc = nn.Linear(config.width, config.key_points.learned * 3)
-        self.camera_encoder = mlp(12, config.width, rounds=2)
+        self.camera_encoder = FromGeometry(*mlp(12, config.width, rounds=2))
         self.weights_fc = nn.Linear(config.width, math.prod(self.logit_shape))
         self.output_proj = nn.Linear(config.width, config.width)
         height, width = config.images.input_size
@@ -69,7 +71,7 @@ class Aggregation(nn.Module):
     def forward(
         self, feature: Tensor, anchor: Tensor, embedding: Tensor, pyramid: Tensor, projections: Tensor
     ) -> Tensor:
-        learned = self.learnable_fc(feature).sigmoid().view(len(anchor), -1, 3) - 0.5
+        learned = self.learnable_fc(feature).float().sigmoid().view(len(anchor), -1, 3) - 0.5
         offsets = torch.cat([self.fix_scale.expand(len(anchor), -1, -1), learned], dim=1)
         # `weights_fc` of instance plus camera is linear, so each is multiplied once, not once per pair.
         instance_logits = self.weights_fc(feature + embedding)
@@ -103,6 +105,8 @@ class FeedForward(nn.Module):
 
 
 class Refinement(nn.Module):
+    exact = ("scale",)
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.layers = mlp(width, width, rounds=2, linears_per_round=2).append(nn.Linear(width, anchors.LENGTH))
@@ -110,5 +114,5 @@ class Refinement(nn.Module):
         self.scale = nn.Parameter(torch.tensor([0.2, 0.2, 0.02, 0, 0, 0, 0.05, 0.05, 0.01, 0.01, 0]))
 
     def forward(self, feature: Tensor, anchor: Tensor, embedding: Tensor, interval: Tensor) -> Tensor:
-        box, displacement = (self.layers(feature + embedding) * self.scale).split([8, 3], dim=1)
+        box, displacement = (self.layers(feature + embedding).float() * self.scale).split([8, 3], dim=1)
         return anchor + torch.cat([box, displacement / interval], dim=1)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bevperc.config import Sparse4DConfig
 from bevperc.frame import Frame
-from bevperc.models.base import Feed, Model, Motion, Stage
+from bevperc.models.base import Feed, Model, Motion, Preparation, Stage
 from bevperc.models.images import ResizeImages, projection
 from bevperc.models.sparse4d import checkpoint
 from bevperc.models.sparse4d.bank import bank_state
@@ -32,7 +32,7 @@ class Sparse4D(Model):
             "previous_to_current": TensorSpec("float32", (3, 4)),
             "bank_filled": TensorSpec("bool", (1,)),
         }
-        self.prepared = {"images": self.images.output_spec}
+        self.prepared = self.images.output_specs
         self.state = bank_state(config)
         self.results = box_outputs(config)
 
@@ -46,8 +46,8 @@ class Sparse4D(Model):
             "bank_filled": np.array([motion is not None]),
         }
 
-    def preparation(self) -> Stage:
-        return ResizeImages(self.config)
+    def preparations(self) -> dict[str, Preparation]:
+        return {"prepare": ResizeImages(self.config)}
 
     def stages(self) -> dict[str, Stage]:
         return {"image_encoder": ImageEncoder(self.config), "decoder": Decoder(self.config)}

@@ -1,0 +1,1 @@
+"""Timings and checks that are too slow, or too dependent on the machine, to be tests."""

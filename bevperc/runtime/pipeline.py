@@ -1,0 +1,54 @@
+"""Moving the next frame to the GPU while this one runs."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bevperc.frame import Array, Frame
+
+
+def one_ahead(frames: Iterable[Frame], prepare: Callable[[Frame], Frame]) -> Iterator[Frame]:
+    """Each frame prepared, the next one meanwhile in the background. An error waits for the frames before it.
+
+    `frames` advances on the caller's thread, and only once the last frame is prepared, so it may reuse its arrays.
+    """
+    source = iter(frames)
+    with ThreadPoolExecutor(1) as pool:
+
+        def start() -> Future[Frame] | None:
+            try:
+                return pool.submit(prepare, next(source))
+            except StopIteration:
+                return None
+            except Exception as error:
+                failed: Future[Frame] = Future()
+                failed.set_exception(error)
+                return failed
+
+        pending = start()
+        while pending:
+            frame, pending = pending.result(), start()
+            yield frame
+
+
+def uploaded(frame: Frame, stream: torch.cuda.Stream) -> Frame:
+    """A checked frame with copies of its arrays on the stream's GPU, ready to read."""
+
+    def copy(array: Array) -> Tensor:
+        if isinstance(array, Tensor):
+            return array.to(stream.device, copy=True)
+        pinned = torch.empty(
+            array.shape, dtype=torch.uint8 if array.dtype == np.uint8 else torch.float32, pin_memory=True
+        )
+        np.copyto(pinned.numpy(), array)
+        return pinned.to(stream.device, non_blocking=True)
+
+    with torch.cuda.stream(stream):
+        cameras = {name: camera and replace(camera, image=copy(camera.image)) for name, camera in frame.cameras.items()}
+        points = None if frame.points is None else copy(frame.points)
+    stream.synchronize()
+    return replace(frame, cameras=cameras, points=points)

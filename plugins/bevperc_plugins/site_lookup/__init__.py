@@ -1,0 +1,22 @@
+"""Finding sparse sites by key, which is all that a neighbour table is.
+
+    keys     [sites]    int32, ascending. Key `i` is row `i + 1` of the features
+    starts   [rows]     int32. A negative one finds nothing
+    offsets  [columns]  int32
+    returns  [1 + rows, columns * height]  the row with the key `start + offset + step`, for `height` steps, or 0
+
+The first row is zero. A column's keys are consecutive, so one search finds them all.
+"""
+
+from torch import Tensor
+
+from bevperc_plugins.dispatch import implementation_for
+from bevperc_plugins.site_lookup import reference
+
+
+def find_rows(keys: Tensor, starts: Tensor, offsets: Tensor, height: int) -> Tensor:
+    if implementation_for(keys.device) != "kernel":
+        return reference.find_rows(keys, starts, offsets, height)
+    from bevperc_plugins.site_lookup import kernel  # The CPU path needs no Triton.
+
+    return kernel.find_rows(keys, starts, offsets, height)

@@ -1,0 +1,115 @@
+"""fp16 and int8 graphs. What they cost a trained model is in tests/demo."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from bevperc.backends.cpu_graph import rewrite_for_cpu
+from bevperc.backends.pytorch import module_runner
+from bevperc.export.calibration import LEVELS, Histogram, Step
+from bevperc.export.onnx_graph import to_onnx
+from bevperc.export.quantization import Quantizer
+from bevperc.generated import generated_frames
+from bevperc.models import create_model
+from bevperc.models.base import Stage
+from bevperc.models.half import halve
+from bevperc.models.weights import load_stages, random_weights
+from bevperc.runtime.headroom import LargestActivation
+from bevperc.runtime.transfer import Transfer
+from bevperc.tensors import TensorSpec
+from tests.helpers import TINY_ALTERNATIVE, TINY_V2, fusion_config, sparse4d_config
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize("config", [sparse4d_config(TINY_V2), fusion_config(), fusion_config(TINY_ALTERNATIVE)])
+def test_features_are_fp16_and_results_and_state_stay_fp32(config):
+    model = create_model(config)
+    inputs = Transfer(model.inputs, CPU)
+    inputs.upload(model.feed(next(generated_frames(config, 1)), None))
+    made = {}
+    for precision in ("fp32", "fp16"):
+        known = inputs.on_device.tensors | {name: state.spec.zeros() for name, state in model.state.items()}
+        for stage in (*model.preparations().values(), *load_stages(model, random_weights(model), precision).values()):
+            known |= module_runner(stage, CPU)(known)
+        made[precision] = known
+    halved = {name for name, tensor in made["fp16"].items() if tensor.dtype == torch.float16}
+    assert halved in ({"features"}, {"image_features", "depth", "context", "camera_bev", "lidar_bev"})
+    for name in (*halved, "scores"):
+        assert (made["fp16"][name] - made["fp32"][name]).norm() < 0.01 * made["fp32"][name].norm()
+
+
+class Network(Stage):
+    inputs, outputs = ("x",), ("maps", "tokens")
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(32, 32, 3, padding=1), nn.Conv2d(32, 32, 3, padding=1)
+        self.wide, self.narrow = nn.Linear(32, 4096), nn.Linear(4096, 8)
+
+    def forward(self, x):
+        hidden = self.first(x).relu()
+        maps = (self.second(hidden) + hidden).relu()
+        return maps, self.narrow(nn.functional.gelu(self.wide(maps.flatten(2)[0].T)))
+
+
+@pytest.fixture
+def network():
+    torch.manual_seed(0)
+    return Network().eval().requires_grad_(False)
+
+
+def test_products_are_really_rounded_and_the_largest_activation_foretells_it(network):
+    network.first.weight *= 1e5
+    x, largest = {"x": torch.randn(1, 32, 8, 8)}, LargestActivation()
+    largest.watch("net", network)
+    assert network.run(x)["maps"].isfinite().all()
+    assert (largest.value > 65504, largest.place) == (True, "net.first")
+    halve(network)
+    assert not module_runner(network, CPU)({"x": x["x"].half()})["maps"].isfinite().all()
+
+
+def run_graph(model, x, optimized=None):
+    rewrite_for_cpu(model := onnx.load_from_string(model.SerializeToString()))
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(optimized or ""), 3
+    cpu = ["CPUExecutionProvider"]
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, cpu, disabled_optimizers=["MatMulAddFusion"]
+    )
+    return session.run(None, {"x": x.numpy()})
+
+
+def test_int8_goes_where_it_pays_and_runs_as_integers(network, tmp_path):
+    expected = network(x := torch.randn(1, 32, 32, 32))
+    halve(network)
+    model = to_onnx(network, {"x": TensorSpec("float16", tuple(x.shape))})
+    noisy = Quantizer(onnx.load_from_string(model.SerializeToString()))
+    assert noisy.quantize(dict.fromkeys(noisy.tensors(), Step(0.03, noise=0.5))) == 0
+
+    quantizer = Quantizer(model)
+    assert quantizer.quantize(dict.fromkeys(quantizer.tensors(), Step(0.03, noise=0.01))) == 3
+    onnx.checker.check_model(model, full_check=True)
+    assert not any(onnx.numpy_helper.to_array(t).any() for t in model.graph.initializer if t.name.endswith("/zero"))
+    for ours, theirs in zip(run_graph(model, x, tmp_path / "a.onnx"), expected, strict=True):
+        assert 1e-3 < np.linalg.norm(ours - theirs.numpy()) / theirs.norm() < 0.05
+    kinds = [node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node]
+    assert [kinds.count(kind) for kind in ("QLinearConv", "QLinearAdd", "QGemm", "Relu", "Erf")] == [2, 1, 1, 0, 0]
+
+
+@given(scale=st.floats(1e-3, 1e3), tail=st.sampled_from([2.5, 5, 100]), seed=st.integers(0, 99))
+def test_the_calibrated_step_is_nearly_the_best_and_knows_its_noise(scale, tail, seed):
+    values = (scale * np.random.default_rng(seed).standard_t(tail, 5000)).astype(np.float32)
+
+    def noise(step):
+        return np.linalg.norm(np.rint(values / step).clip(-LEVELS, LEVELS) * step - values) / np.linalg.norm(values)
+
+    (histogram := Histogram()).add(torch.from_numpy(values))
+    step = histogram.best_step()
+    assert noise(step.size) < 1.2 * min(noise(np.abs(values).max() / LEVELS * share) for share in np.arange(1, 21) / 20)
+    assert step.noise == pytest.approx(noise(step.size), rel=0.25)
