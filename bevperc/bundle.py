@@ -98,6 +98,10 @@ def _read_manifest(file: Path) -> Manifest:
         raise BundleError(f"{file} is damaged ({reason}). Copy or export the bundle again.") from error
 
 
+def checksums(folder: Path) -> dict[str, str]:
+    return {file.name: file_sha256(file) for file in sorted(folder.iterdir()) if file.name != MANIFEST}
+
+
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     content = manifest.model_dump(mode="json") | {SEAL: manifest.seal}
     (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")

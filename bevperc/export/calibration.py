@@ -52,6 +52,7 @@ class _Watching(OnnxRuntime):
     def __init__(self, histograms: Mapping[str, Mapping[str, Histogram]]) -> None:
         super().__init__(torch.device("cpu"))
         self._histograms = histograms
+        self.samples: dict[str, Tensors] = {}
 
     def load_piece(self, stage: StageEntry, piece: onnx.ModelProto) -> Runner:
         inputs, outputs = ([value.name for value in values] for values in (piece.graph.input, piece.graph.output))
@@ -65,6 +66,8 @@ class _Watching(OnnxRuntime):
 
         def run(tensors: Tensors) -> Tensors:
             arrays = session.run(names, {name: tensors[name].contiguous().numpy() for name in inputs})
+            if stage.per_camera and stage.name not in self.samples:
+                self.samples[stage.name] = {name: tensors[name].clone() for name in inputs}
             made = dict(zip(names, map(torch.from_numpy, arrays), strict=True))
             for name, histogram in watched.items():
                 histogram.add(made[name])
@@ -75,10 +78,11 @@ class _Watching(OnnxRuntime):
 
 def calibrate(
     bundle: Path, tensors: Mapping[str, Collection[str]], frames: Iterable[Frame]
-) -> dict[str, dict[str, Step]]:
-    """A step for each of the `tensors` that are named for each stage."""
+) -> tuple[dict[str, dict[str, Step]], dict[str, Tensors]]:
+    """A step for each of the `tensors` that are named for each stage, and one camera's inputs to each image stage."""
     histograms = {stage: {name: Histogram() for name in names} for stage, names in tensors.items()}
-    with Engine(bundle, _Watching(histograms)) as engine:
+    with Engine(bundle, watching := _Watching(histograms)) as engine:
         if not sum(1 for _ in engine.run_all(frames)):
             raise ConfigError("int8 needs frames to calibrate on, and none came.")
-    return {stage: {name: each.best_step() for name, each in own.items()} for stage, own in histograms.items()}
+    steps = {stage: {name: each.best_step() for name, each in own.items()} for stage, own in histograms.items()}
+    return steps, watching.samples

@@ -9,16 +9,14 @@ import onnx
 import safetensors.torch
 import torch
 
-from bevperc.bundle import MANIFEST, WEIGHTS, Manifest, StageEntry, write_manifest, writing_bundle
+from bevperc.bundle import WEIGHTS, Manifest, StageEntry, checksums, write_manifest, writing_bundle
 from bevperc.config import BevFusionConfig, Config, load_config, load_stored_config
 from bevperc.errors import ConfigError
-from bevperc.export.calibration import calibrate
 from bevperc.export.checkpoint import Checkpoint, read_checkpoint
+from bevperc.export.int8 import quantize_bundle
 from bevperc.export.onnx_graph import to_onnx
 from bevperc.export.own_head import import_head
-from bevperc.export.quantization import Quantizer
 from bevperc.export.stored_config import check_against_stored
-from bevperc.files import file_sha256
 from bevperc.frame import Frame
 from bevperc.models import create_model, weights
 from bevperc.models.base import Model, Stage
@@ -82,33 +80,12 @@ def export(
             random_weights=random_weights,
             stages=stages,
             state={state.output: name for name, state in model.state.items()},
-            checksums=_checksums(folder),
+            checksums=checksums(folder),
         )
         write_manifest(folder, manifest)
         if frames is not None:
-            write_manifest(folder, _quantized(folder, manifest, frames))
+            write_manifest(folder, quantize_bundle(folder, manifest, frames))
     return Path(out)
-
-
-def _checksums(folder: Path) -> dict[str, str]:
-    return {file.name: file_sha256(file) for file in sorted(folder.iterdir()) if file.name != MANIFEST}
-
-
-def _quantized(folder: Path, manifest: Manifest, frames: Iterable[Frame]) -> Manifest:
-    """Rewrite an fp16 bundle's graphs, and return its new manifest."""
-    graphs = {stage.name: onnx.load(folder / stage.file) for stage in manifest.stages if not stage.imported}
-    quantizers = {name: Quantizer(graph) for name, graph in graphs.items()}
-    logger.info("Calibrating")
-    steps = calibrate(folder, {name: quantizer.tensors() for name, quantizer in quantizers.items()}, frames)
-    stages = []
-    for stage in manifest.stages:
-        if layers := not stage.imported and quantizers[stage.name].quantize(steps[stage.name]):
-            logger.info("%s has %d int8 layers", stage.name, layers)
-            (folder / stage.file).write_bytes(graphs[stage.name].SerializeToString())
-        stages.append(stage.model_copy(update={"int8_layers": int(layers)}))
-    if not any(stage.int8_layers for stage in stages):
-        raise ConfigError("No layer of this model would gain from int8 on these frames. Use --precision fp16.")
-    return manifest.model_copy(update={"precision": "int8", "stages": tuple(stages), "checksums": _checksums(folder)})
 
 
 def _config_and_checkpoint(

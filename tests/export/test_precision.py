@@ -11,6 +11,8 @@ from torch import nn
 
 from bevperc.backends.cpu_graph import rewrite_for_cpu
 from bevperc.backends.pytorch import module_runner
+from bevperc.bundle import StageEntry
+from bevperc.export import int8
 from bevperc.export.calibration import LEVELS, Histogram, Step
 from bevperc.export.onnx_graph import to_onnx
 from bevperc.export.quantization import Quantizer
@@ -89,17 +91,42 @@ def test_int8_goes_where_it_pays_and_runs_as_integers(network, tmp_path):
     expected = network(x := torch.randn(1, 32, 32, 32))
     halve(network)
     model = to_onnx(network, {"x": TensorSpec("float16", tuple(x.shape))})
-    noisy = Quantizer(onnx.load_from_string(model.SerializeToString()))
-    assert noisy.quantize(dict.fromkeys(noisy.tensors(), Step(0.03, noise=0.5))) == 0
-
     quantizer = Quantizer(model)
-    assert quantizer.quantize(dict.fromkeys(quantizer.tensors(), Step(0.03, noise=0.01))) == 3
+    noisy, steps = (dict.fromkeys(quantizer.tensors(), Step(0.03, noise)) for noise in (0.5, 0.01))
+    assert (len(quantizer.layers(noisy)), len(quantizer.layers(steps))) == (0, 3)
+    model = quantizer.quantized(steps, quantizer.layers(steps))
     onnx.checker.check_model(model, full_check=True)
     assert not any(onnx.numpy_helper.to_array(t).any() for t in model.graph.initializer if t.name.endswith("/zero"))
     for ours, theirs in zip(run_graph(model, x, tmp_path / "a.onnx"), expected, strict=True):
         assert 1e-3 < np.linalg.norm(ours - theirs.numpy()) / theirs.norm() < 0.05
     kinds = [node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node]
     assert [kinds.count(kind) for kind in ("QLinearConv", "QLinearAdd", "QGemm", "Relu", "Erf")] == [2, 1, 1, 0, 0]
+
+
+def test_a_layer_whose_error_the_later_ones_magnify_stays_fp16(monkeypatch):
+    class Magnifying(Stage):
+        inputs, outputs, per_camera = ("x",), ("y",), True
+
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = (nn.Conv2d(32, 32, 3, padding=1, bias=False) for _ in range(2))
+            nn.init.dirac_(self.first.weight)
+
+        def forward(self, x):
+            return (self.second(self.first(x) - 0.99 * x),)
+
+    halve(stage := Magnifying().requires_grad_(False))
+    graph = to_onnx(stage, specs := {"x": TensorSpec("float16", (1, 32, 8, 8))})
+    first, second = (node for node in graph.graph.node if node.op_type == "Conv")
+    steps = {
+        name: Step(size, 0.01)
+        for node, size in ((first, 0.03), (second, 3e-4))
+        for name in (node.input[0], node.output[0])
+    }
+    entry = StageEntry(name="stage", per_camera=True, inputs=specs, outputs={})
+    monkeypatch.setattr(int8, "GROUP", 1)
+    sample = {"x": torch.randn(1, 32, 8, 8, generator=torch.Generator().manual_seed(0))}
+    assert int8._harmless(entry, graph, steps, [*first.output, *second.output], sample) == [*second.output]
 
 
 @given(scale=st.floats(1e-3, 1e3), tail=st.sampled_from([2.5, 5, 100]), seed=st.integers(0, 99))
