@@ -100,3 +100,12 @@ def bevperc(capsys, tmp_path, monkeypatch):
         return printed
 
     return run
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """What `bevperc demo` leaves."""
+    out = tmp_path_factory.mktemp("demo") / "ma démo"
+    with pytest.raises(SystemExit, match="0"):
+        main(["demo", "--out", str(out), "--frames", "8", "--device", "cpu"])
+    return out

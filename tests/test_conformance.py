@@ -4,6 +4,7 @@ BEVPERC_SHARED names the folder of cases and data, and BEVPERC_BUNDLES the one w
 a folder for each case.
 """
 
+import json
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 import torch
 
 from bevperc import Boxes, Engine
-from bevperc.config import load_config
+from bevperc.config import load_config, presets
 from bevperc.datasets import NuScenes
 from bevperc.models import create_model
 from bevperc.runtime.transfer import Transfer
@@ -66,3 +67,38 @@ def test_sweeps_and_voxels_match_upstream(shared):
 @pytest.mark.parametrize("case", ["sparse4d-v2-r50", "sparse4d-v3-r50", "bevfusion-det"])
 def test_stock_onnxruntime_runs_each_file(real_bundle, tmp_path):
     assert stock_divergence(real_bundle, tmp_path) is None
+
+
+def test_each_preset_says_what_its_training_config_does(shared):
+    def essentials(config):
+        settings = config.model_dump(exclude={"lineage": ..., "lidar": {"layers"}, "detection": {"ffn_width", "tasks"}})
+        if config.model == "bevfusion":
+            tasks = getattr(config.detection, "tasks", ())
+            settings["tasks"] = [(t.classes, t.nms_squared_distance, set(t.nms_scales or [1])) for t in tasks]
+            settings["range"]["z"] = config.cloud and config.range.z
+        return settings
+
+    files = [file for file in shared.glob("conformance/*/train_config.*") if file.parent.name in presets()]
+    assert len(files) == 9
+    for file in files:
+        assert essentials(load_config(file)) == essentials(load_config(file.parent.name))
+
+
+def test_ground_truth_scores_the_datas_ceiling(bevperc, shared, tmp_path):
+    from nuscenes.eval.common.loaders import load_gt
+    from nuscenes.eval.detection.data_classes import DetectionBox
+
+    truth = load_gt(NuScenes(shared / "data/nuscenes").tables, "mini_val", DetectionBox).serialize()
+    results = {token: [box | {"detection_score": 1.0} for box in boxes] for token, boxes in truth.items()}
+    (tmp_path / "truth.json").write_text(json.dumps({"results": results}, default=list))
+    assert "mAP 0.500, NDS 0.469" in bevperc("eval", "truth.json", "--nuscenes", shared / "data/nuscenes")
+
+
+@pytest.mark.parametrize("case", ["sparse4d-v3-r50", "bevfusion-det", "bevfusion-seg"])
+def test_rounded_fp16_stays_finite_on_black_white_and_noise(shared, real_bundle):
+    frame, random = next(NuScenes(shared / "data/nuscenes").frames()), np.random.default_rng(0)
+    for camera, ends in zip(frame.cameras.values(), [(0, 1), (255, 256), (0, 256)] * 2, strict=True):
+        camera.image = random.integers(*ends, camera.image.shape, np.uint8)
+    with Engine(real_bundle.parent / "half/bundle", "torch") as engine:
+        result = engine.run(frame)
+    assert np.isfinite(result.map.probabilities if result.map else result.boxes.centers).all()
