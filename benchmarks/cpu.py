@@ -1,18 +1,20 @@
 """Times a bundle on the CPU in yardsticks, on real images and a real ten-sweep cloud. Prints one table row."""
 
 import argparse
-import subprocess
-import sys
+import runpy
+import time
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from bevperc.backends import select_backend
+from bevperc import Engine
 from bevperc.bundle import Bundle
 from bevperc.datasets import NuScenes
-from bevperc.runtime.benchmark import benchmark
+from bevperc.runtime.benchmark import WARM_UP_FRAMES, looped, peak_host_bytes
+
+YARDSTICK_PASSES = 9
 
 
 def main() -> None:
@@ -29,13 +31,24 @@ def main() -> None:
     frames = [replace(frame, points=cloud) for frame in islice(dataset.frames(cameras=cameras, points=False), 2)]
 
     def yardstick() -> float:
-        return float(subprocess.check_output([sys.executable, options.shared / "yardstick.py"]))
+        return runpy.run_path(options.shared / "yardstick.py")["yardstick_ms"](YARDSTICK_PASSES)
 
-    before = yardstick()
-    figures = benchmark(options.bundle, select_backend(options.backend, "cpu"), frames, options.frames)
-    unit, median = (before + yardstick()) / 2, figures["latency_ms"]["p50"]
-    stages = ", ".join(f"{name} {value:.0f}" for name, value in figures["stages_ms"].items())
-    print(f"| {median:.0f} ms | {median / unit:.2f} of {unit:.0f} ms | {figures['peak_host_mb']:.0f} MB | {stages} |")
+    # A shared machine's speed drifts, so each frame is held to the yardsticks just before and after it.
+    times, units = [], []
+    with Engine(options.bundle, options.backend, device="cpu") as engine:
+        for frame in islice(looped(frames), WARM_UP_FRAMES + options.frames):
+            start = time.perf_counter()
+            engine.run(frame)
+            times.append(1e3 * (time.perf_counter() - start))
+            units.append(yardstick())
+        peak = peak_host_bytes() / 1e9
+        passes = [engine.time_stages() for _ in range(3)]
+    timed = np.array(times[WARM_UP_FRAMES:])
+    unit = np.convolve(units, [0.5, 0.5], "valid")[WARM_UP_FRAMES - 1 :]
+    stages = ", ".join(f"{1e3 * np.median([each[name] for each in passes]):.0f}" for name in passes[0])
+    print(
+        f"| {np.median(timed):.0f} ms | {np.median(timed / unit):.2f} of {np.median(unit):.0f} ms | {peak:.2f} GB | {stages} |"
+    )
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bevperc.geometry import inverse
+
 LONGEST_GAP = 2.0  # Seconds.
 # Far beyond any road vehicle, with room for a localiser's corrections.
 TOP_SPEED, POSITION_SLACK = 100.0, 10.0  # Metres a second, and metres.
@@ -19,7 +21,7 @@ class Moment(NamedTuple):
 
     def axes_from(self, earlier: "Moment") -> np.ndarray:
         """4x4, from the earlier moment's reference axes to this one's."""
-        return np.linalg.inv(self.pose) @ earlier.pose
+        return inverse(self.pose) @ earlier.pose
 
     def break_since(self, earlier: "Moment", longest_gap: float = LONGEST_GAP) -> str | None:
         """Why this moment cannot follow the earlier one, if it cannot."""

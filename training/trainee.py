@@ -27,7 +27,7 @@ class Trainee(nn.Module, ABC):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.model, self.preparation = model, model.preparation()
+        self.model, self.preparations = model, model.preparations()
         self.stages = model.stages()
         self.network = nn.ModuleDict(self.stages)
         self.last_seed = FIRST_SEED
@@ -60,7 +60,8 @@ class Trainee(nn.Module, ABC):
         for name, value in self.model.feed(frame, motion).items():
             tensors[name], rows = self.model.inputs[name].zeros(), torch.from_numpy(np.array(value))
             tensors[name][: len(rows)] = rows
-        tensors |= self.preparation.run(tensors)
+        for step in self.preparations.values():
+            tensors |= step.run(tensors)
         return {name: tensors[name] for stage in self.stages.values() for name in stage.inputs if name in tensors}
 
     def replay(self, make: Callable[[int], Example], kept: int, uses: int) -> Iterator[Example]:

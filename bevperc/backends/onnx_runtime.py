@@ -1,5 +1,6 @@
 """The `onnxruntime` backend, on its CPU or CUDA provider."""
 
+import ctypes
 import functools
 from contextlib import suppress
 from typing import Any
@@ -17,6 +18,10 @@ from bevperc.errors import BackendError
 from bevperc.tensors import Precision, Runner, Tensors, TensorSpec, with_batch
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
+SOFT_PAUSE = 1
+
+# PyTorch's OpenMP threads spin for milliseconds after each operator, on the cores that a session is about to need.
+_pause_openmp = getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)
 
 
 class OnnxRuntime(GraphBackend):
@@ -52,6 +57,8 @@ class OnnxRuntime(GraphBackend):
             held = {name: tensors[name].contiguous() for name in inputs}
             for name, spec in inputs.items():
                 binding.bind_input(name, *place, np.dtype(spec.dtype), spec.shape, held[name].data_ptr())
+            if _pause_openmp and self.stream is None:
+                _pause_openmp(SOFT_PAUSE)
             session.run_with_iobinding(binding)
             return outputs
 
@@ -60,8 +67,8 @@ class OnnxRuntime(GraphBackend):
     def session(self, stage: StageEntry, piece: onnx.ModelProto) -> Any:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
-        # Sessions take turns with each other and with PyTorch, so an idle one must not spin.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Sessions take turns with each other and with PyTorch, so their threads may spin only during a run.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         # These plans hold on to buffers that the arena could hand out again: much memory, and no speed.
         options.enable_mem_pattern = options.enable_mem_reuse = False
         if stage.int8_layers and _int8_sums_saturate():

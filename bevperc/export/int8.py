@@ -4,7 +4,6 @@ import logging
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-import numpy as np
 import onnx
 import torch
 
@@ -63,7 +62,8 @@ def _harmless(
     if error(layers) <= MOST_ERROR:
         return layers
     groups = [layers[first : first + GROUP] for first in range(0, len(layers), GROUP)]
-    errors = np.array([error(group) for group in groups])
-    order = errors.argsort()
-    within = np.sqrt(np.cumsum(errors[order] ** 2)) <= MOST_ERROR  # Independent errors add in squares.
-    return [layer for index in order[within] for layer in groups[index]]
+    groups.sort(key=lambda group: error(group) ** 2 / quantizer.operations(group))  # The best bargains first.
+    for count in reversed(range(1, len(groups))):
+        if error(chosen := [layer for group in groups[:count] for layer in group]) <= MOST_ERROR:
+            return chosen
+    return []

@@ -46,6 +46,9 @@ class Quantizer:
             if _bearable(steps, node.input[0], *[self._activated(node)] * (node.op_type == "Conv"))
         ]
 
+    def operations(self, layers: Collection[str]) -> int:
+        return sum(self._operations(self._paying[name]) for name in layers)
+
     def quantized(self, steps: Mapping[str, Step], layers: Collection[str]) -> onnx.ModelProto:
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
@@ -99,8 +102,11 @@ class Quantizer:
             return False
         if node.op_type == "Conv":  # A lone 1x1 gives logits, which want their precision.
             return weight.dims[2] > 1 or any(each.op_type in ("Relu", "Add") for each in self._readers[node.output[0]])
-        size = math.prod(self._specs[node.output[0]].shape)
-        return len(weight.dims) == 2 and 2 * inputs * size >= FEWEST_MATRIX_OPERATIONS
+        return len(weight.dims) == 2 and self._operations(node) >= FEWEST_MATRIX_OPERATIONS
+
+    def _operations(self, layer: NodeProto) -> int:
+        sizes = self._weights[layer.input[1]].dims
+        return 2 * math.prod(sizes) // sizes[_output_axis(layer)] * math.prod(self._specs[layer.output[0]].shape)
 
     def _activated(self, node: NodeProto) -> str:
         """The node's output, or that of a ReLU which is all that reads it."""

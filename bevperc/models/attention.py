@@ -17,10 +17,13 @@ class Attention(nn.Module):
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, key_bias: Tensor | None = None) -> Tensor:
         """Rows are tokens. `key_bias`, `[1, keys]`, is added to every query's logits."""
-        projections = zip((query, key, value), self.in_proj_weight.chunk(3), self.in_proj_bias.chunk(3), strict=True)
+        width = query.shape[1]
+        thirds = (slice(start, start + width) for start in range(0, 3 * width, width))  # Export folds no `chunk`.
         q, k, v = (
-            F.linear(tokens, weight, bias).view(1, len(tokens), self.heads, -1).transpose(1, 2)
-            for tokens, weight, bias in projections
+            F.linear(tokens, self.in_proj_weight[third], self.in_proj_bias[third])
+            .view(1, len(tokens), self.heads, -1)
+            .transpose(1, 2)
+            for tokens, third in zip((query, key, value), thirds, strict=True)
         )
         key_bias = None if key_bias is None else key_bias.to(q.dtype)
         if torch.onnx.is_in_onnx_export() and self.heads * len(query) * len(key) > MOST_LOGITS:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from bevperc.config import ImageConfig, View
 from bevperc.config.common import ModelConfig
 from bevperc.frame import Array, Camera
+from bevperc.geometry import inverse
 from bevperc.models.base import Preparation
 from bevperc.tensors import TensorSpec
 from bevperc_plugins import Resize
@@ -48,7 +49,7 @@ def projection(view: View, camera: Camera) -> np.ndarray:
     """3x4, float64: from the frame's reference axes to the network's input pixels."""
     top, left = view.crop
     source_to_input = np.array([[view.scale, 0, -left], [0, view.scale, -top], [0, 0, 1]])
-    return source_to_input @ np.asarray(camera.intrinsics) @ np.linalg.inv(np.asarray(camera.extrinsics))[:3]
+    return source_to_input @ np.asarray(camera.intrinsics) @ inverse(camera.extrinsics)[:3]
 
 
 class Normalize(nn.Module):

@@ -40,7 +40,7 @@ def benchmark(bundle: str | Path, backend: Backend, frames: Sequence[Frame], tim
         start = time.perf_counter()
         overlapped = islice(looped(frames), timed_frames if engine.device.type == "cuda" else 0)
         pipelined_fps = sum(1 for _ in engine.stream().run_all(overlapped)) / (time.perf_counter() - start)
-        peak_host = _peak_host_bytes()
+        peak_host = peak_host_bytes()
         passes = [engine.time_stages() for _ in range(min(STAGE_PASSES, timed_frames))]
 
     warm_up, timed = times[:WARM_UP_FRAMES], times[WARM_UP_FRAMES:]
@@ -81,7 +81,7 @@ def _free_device_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
 
 
-def _peak_host_bytes() -> int:
+def peak_host_bytes() -> int:
     if sys.platform == "linux":  # Its `ru_maxrss` starts at the parent process's peak.
         return 1024 * int(_proc_field("/proc/self/status", "VmHWM").split()[0])
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -2,11 +2,15 @@
 
 import math
 import mmap
+import sys
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 from bevperc_plugins.dispatch import implementation_for
+
+POPULATE_WRITE = 23  # Linux's advice, since 5.14.
 
 
 def working_rows(count: Tensor, capacity: int) -> int:
@@ -18,12 +22,15 @@ def pad_rows(rows: Tensor, capacity: int) -> Tensor:
     """Back to the fixed shape, with zeros."""
     if len(rows) == capacity:
         return rows
-    padded = untouched_zeros((capacity, *rows.shape[1:]), rows.dtype)
+    padded = untouched_zeros((capacity, *rows.shape[1:]), rows.dtype, len(rows))
     padded[: len(rows)] = rows
     return padded
 
 
-def untouched_zeros(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """Host zeros that cost neither time nor memory until they are written, unlike `torch.zeros`."""
+def untouched_zeros(shape: tuple[int, ...], dtype: torch.dtype, used_rows: int) -> Tensor:
+    """Host zeros of which only the first `used_rows` cost time or memory, unlike `torch.zeros`."""
     pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, access=mmap.ACCESS_COPY)
+    if sys.platform == "linux":
+        with suppress(OSError):  # Twice as fast as a fault for each page.
+            pages.madvise(POPULATE_WRITE, 0, len(pages) // shape[0] * used_rows)
     return torch.frombuffer(pages, dtype=dtype).view(shape)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from bevperc_plugins import find_rows, use
 
 
-@pytest.mark.parametrize("way", ["reference", "kernel"])
+@pytest.mark.parametrize("way", ["reference", "cpu", "kernel"])
 @given(
     keys=st.sets(st.integers(0, 90), max_size=70),
     spare=st.integers(1, 3),
@@ -20,5 +20,8 @@ def test_rows_are_those_of_a_dictionary(device, way, keys, spare, starts, offset
     expected = [[rows.get(start + tap, 0) * (start >= 0) for tap in taps] for start in [-1, *starts]]
     lists = [*rows, *[2**31 - 1] * spare], starts, offsets
     with use(way):
-        actual = find_rows(*(torch.tensor(values, dtype=torch.int32, device=device) for values in lists), height)
+        actual = find_rows(
+            *(torch.tensor(values, dtype=torch.int32, device="cpu" if way == "cpu" else device) for values in lists),
+            height,
+        )
     assert actual.tolist() == expected

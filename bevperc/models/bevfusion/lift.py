@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from bevperc.config import BevFusionConfig
 from bevperc.frame import Camera
+from bevperc.geometry import inverse
 
 NEAREST, FURTHEST = 1e-5, 1e5
 MASKED = np.tile([0, 0, 0, -1e6], (2, 3, 1))  # A masked camera's features all land far off the grid.
@@ -22,8 +23,8 @@ def camera_matrices(camera: Camera | None) -> np.ndarray:
         return MASKED
     intrinsics, extrinsics = np.asarray(camera.intrinsics, np.float32), np.asarray(camera.extrinsics)
     to_reference = extrinsics[:3].astype(np.float32)
-    to_reference[:, :3] = to_reference[:, :3] @ np.linalg.inv(intrinsics)
-    return np.stack([to_reference, intrinsics @ np.linalg.inv(extrinsics)[:3].astype(np.float32)])
+    to_reference[:, :3] = to_reference[:, :3] @ inverse(intrinsics).astype(np.float32)
+    return np.stack([to_reference, intrinsics @ inverse(extrinsics)[:3].astype(np.float32)])
 
 
 def frustum_axes(config: BevFusionConfig) -> tuple[Tensor, Tensor, Tensor]:

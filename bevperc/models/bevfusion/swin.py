@@ -14,7 +14,7 @@ Size = tuple[int, int]
 
 
 class WindowAttention(nn.Module):
-    """Padding, shifting and cutting into windows are together one gather, and so is undoing them."""
+    """Padding, shifting and cutting into windows and heads are together one gather, and so is undoing them."""
 
     relative_position_index: Tensor
     into_windows: Tensor
@@ -47,21 +47,22 @@ class WindowAttention(nn.Module):
         if shift:
             region = windows(3 * bands(len(padded))[:, None] + bands(padded.shape[1]))
             bias = (bias + MASKED * (region[:, None, :, None] != region[:, None, None, :])).flatten(0, 1)
-        self.register_buffer("into_windows", tokens, persistent=False)
-        self.register_buffer("out_of_windows", tokens.argsort()[:count], persistent=False)
+        # A row is one head of one token: [token, q/k/v, head] going in, and [window, head, place] coming out.
+        by_head = (tokens.view(-1, 1, window**2) * 3 * self.heads + torch.arange(self.heads)[:, None]).flatten()
+        into_windows = by_head + self.heads * torch.arange(3)[:, None]
+        self.register_buffer("into_windows", into_windows.int(), persistent=False)
+        self.register_buffer("out_of_windows", by_head.argsort()[: count * self.heads].int(), persistent=False)
         self.register_buffer("logit_bias", bias.contiguous()[None], persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        width, area = tokens.shape[2], self.window**2
-        split = area, self.heads, width // self.heads
-        qkv = self.qkv(F.pad(tokens, (0, 0, 0, 1))).index_select(1, self.into_windows)
+        _, count, width = tokens.shape
+        row = width // self.heads
+        qkv = self.qkv(F.pad(tokens, (0, 0, 0, 1))).view(-1, (count + 1) * 3 * self.heads, row)
         q, k, v = (
-            part.reshape(-1, *split).transpose(1, 2).reshape(-1, self.logit_bias.shape[1], area, split[2])
-            for part in qkv.split(width, dim=2)
+            qkv.index_select(1, self.into_windows[part]).view(-1, *self.logit_bias.shape[1:3], row) for part in range(3)
         )
-        attended = F.scaled_dot_product_attention(q, k, v, self.logit_bias)
-        attended = attended.reshape(-1, self.heads, area, split[2]).transpose(1, 2)
-        return self.proj(attended.reshape(-1, len(self.into_windows), width).index_select(1, self.out_of_windows))
+        attended = F.scaled_dot_product_attention(q, k, v, self.logit_bias).reshape(-1, self.into_windows.shape[1], row)
+        return self.proj(attended.index_select(1, self.out_of_windows).view(-1, count, width))
 
 
 class Block(nn.Module):
@@ -85,12 +86,16 @@ class PatchMerging(nn.Module):
         self.norm = nn.LayerNorm(4 * width)
         self.reduction = nn.Linear(4 * width, 2 * width, bias=False)
 
+    def fold(self) -> None:
+        """Checkpoints have the channel first, then its place in the patch. The other way round is a cheaper copy."""
+        for weight in (self.norm.weight, self.norm.bias, self.reduction.weight):
+            weight.copy_(weight.unflatten(-1, (-1, 4)).transpose(-1, -2).flatten(-2))
+
     def forward(self, tokens: Tensor) -> Tensor:
         (rows, columns), width = self.size, tokens.shape[2]
         grid = F.pad(tokens.reshape(-1, rows, columns, width), (0, 0, 0, columns % 2, 0, rows % 2))
         rows, columns = math.ceil(rows / 2), math.ceil(columns / 2)
-        # Channel first, then the place in the patch, unlike the original Swin.
-        patches = grid.reshape(-1, rows, 2, columns, 2, width).permute(0, 1, 3, 5, 2, 4)
+        patches = grid.reshape(-1, rows, 2, columns, 2, width).transpose(2, 3)
         return self.reduction(self.norm(patches.reshape(-1, rows * columns, 4 * width)))
 
 

@@ -11,12 +11,16 @@ The first row is zero. A column's keys are consecutive, so one search finds them
 from torch import Tensor
 
 from bevperc_plugins.dispatch import implementation_for
-from bevperc_plugins.site_lookup import reference
+from bevperc_plugins.site_lookup import cpu, reference
 
 
 def find_rows(keys: Tensor, starts: Tensor, offsets: Tensor, height: int) -> Tensor:
-    if implementation_for(keys.device) != "kernel":
-        return reference.find_rows(keys, starts, offsets, height)
-    from bevperc_plugins.site_lookup import kernel  # The CPU path needs no Triton.
+    match implementation_for(keys.device):
+        case "reference":
+            return reference.find_rows(keys, starts, offsets, height)
+        case "cpu":
+            return reference.find_rows(keys, starts, offsets, height, cpu.search)
+        case "kernel":
+            from bevperc_plugins.site_lookup import kernel  # The CPU path needs no Triton.
 
-    return kernel.find_rows(keys, starts, offsets, height)
+            return kernel.find_rows(keys, starts, offsets, height)

@@ -1,14 +1,21 @@
-"""The oracle for the kernel, and the CPU path."""
+"""The oracle for the other implementations."""
+
+from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+SEARCH = partial(torch.searchsorted, out_int32=True)
 
-def find_rows(keys: Tensor, starts: Tensor, offsets: Tensor, height: int) -> Tensor:
+
+def find_rows(
+    keys: Tensor, starts: Tensor, offsets: Tensor, height: int, search: Callable[[Tensor, Tensor], Tensor] = SEARCH
+) -> Tensor:
     # Column by column, the searches come in ascending order, which is far kinder to a cache.
     wanted = offsets[:, None] + starts.where(starts >= 0, -(2**31) + 1)
-    position, rows = torch.searchsorted(keys, wanted, out_int32=True), []
+    position, rows = search(keys, wanted), []
     for step in range(height):
         position = position.clamp(max=len(keys) - 1)
         present = keys.index_select(0, position.flatten()).view_as(wanted) == wanted + step

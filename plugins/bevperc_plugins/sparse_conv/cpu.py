@@ -13,7 +13,7 @@ def convolve(
     features: Tensor, neighbours: Tensor, count: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None = None
 ) -> Tensor:
     taps, inputs, outputs = weight.shape
-    output = untouched_zeros((len(neighbours), outputs), features.dtype)
+    output = untouched_zeros((len(neighbours), outputs), features.dtype, int(count) + 1)
     features, bias = features.float(), bias.float()
     # As a 1x1 convolution, the product runs in oneDNN, which on AMD processors is twice as fast as a matmul.
     kernel = weight.flatten(0, 1).T.float().contiguous()[:, :, None, None]
