@@ -46,9 +46,8 @@ def main() -> None:
     timed = np.array(times[WARM_UP_FRAMES:])
     unit = np.convolve(units, [0.5, 0.5], "valid")[WARM_UP_FRAMES - 1 :]
     stages = ", ".join(f"{1e3 * np.median([each[name] for each in passes]):.0f}" for name in passes[0])
-    print(
-        f"| {np.median(timed):.0f} ms | {np.median(timed / unit):.2f} of {np.median(unit):.0f} ms | {peak:.2f} GB | {stages} |"
-    )
+    yardsticks = f"{np.median(timed / unit):.2f} of {np.median(unit):.0f} ms"
+    print(f"| {np.median(timed):.0f} ms | {yardsticks} | {peak:.2f} GB | {stages} |")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ COLUMN_WEIGHTS = torch.tensor([1, 1, 1, 2, 2, 2, 1, 1, 0.25, 0.25])
 
 def box_columns(boxes: Boxes) -> Tensor:
     """`[n, 10]`: centre, log size, sine and cosine of yaw, velocity."""
+    assert boxes.velocities is not None
     columns = boxes.centers, np.log(boxes.sizes), np.sin(boxes.yaws), np.cos(boxes.yaws), boxes.velocities
     return torch.from_numpy(np.column_stack(columns))
 

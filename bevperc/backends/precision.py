@@ -1,4 +1,4 @@
-"""Real fp32 in PyTorch, whatever the caller has set. TF32 visibly moves boxes."""
+"""Real fp32 in PyTorch, also for fp16's sums, whatever the caller has set. TF32 visibly moves boxes."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -47,6 +47,9 @@ def _turn_off_tf32() -> Callable[[], None]:
         undo.callback(setattr, operator, "fp32_precision", operator.fp32_precision)
     undo.callback(torch.set_float32_matmul_precision, matmul)
     undo.callback(setattr, backends.cudnn, "allow_tf32", convolution)
+    for flag in ("allow_fp16_reduced_precision_reduction", "allow_fp16_accumulation"):
+        undo.callback(setattr, backends.cuda.matmul, flag, getattr(backends.cuda.matmul, flag))
+        setattr(backends.cuda.matmul, flag, False)
 
     torch.set_float32_matmul_precision("highest")
     backends.cudnn.allow_tf32 = False

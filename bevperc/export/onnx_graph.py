@@ -2,8 +2,10 @@
 
 import logging
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import onnx
 import onnxscript.optimizer
@@ -69,13 +71,26 @@ def _quietly() -> Iterator[None]:
             logger.setLevel(level)
 
 
-class _Reference(nn.Module):
-    def __init__(self, operator: Operator, attributes: dict[str, int]) -> None:
-        super().__init__()
-        self.operator, self.attributes = operator, attributes
+class _Call(NamedTuple):
+    """What a function body depends on."""
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        return self.operator.reference(*inputs, **self.attributes)
+    operator: Operator
+    inputs: tuple[TensorSpec, ...]
+    attributes: tuple[tuple[str, int], ...]
+
+
+class _References(nn.Module):
+    """Several calls side by side, since each trace has a second's overhead."""
+
+    def __init__(self, calls: Sequence[_Call]) -> None:
+        super().__init__()
+        self.calls = calls
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        rest = iter(inputs)
+        return tuple(
+            call.operator.reference(*[next(rest) for _ in call.inputs], **dict(call.attributes)) for call in self.calls
+        )
 
 
 def _attach_bodies(model: onnx.ModelProto) -> None:
@@ -87,18 +102,24 @@ def _attach_bodies(model: onnx.ModelProto) -> None:
     graph = model.graph
     weights = [onnx.helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in graph.initializer]
     specs = TensorSpec.of_onnx([*weights, *graph.input, *graph.value_info, *graph.output])
-    domains: dict[tuple[object, ...], str] = {}
+    callers: dict[_Call, list[onnx.NodeProto]] = defaultdict(list)
     for node in (node for node in graph.node if node.domain == DOMAIN):
-        operator = OPERATORS[node.op_type]
-        inputs = {f"input_{index}": specs[name] for index, name in enumerate(node.input)}
-        attributes = operator.attributes_of(node)
-        signature = (node.op_type, *inputs.values(), *attributes.items())
-        if signature not in domains:
-            domains[signature] = f"{DOMAIN}.{len(domains)}" if domains else DOMAIN
-            body = _trace(_Reference(operator, attributes), inputs, ["output"])
-            model.functions.append(_as_function(body, node, domains[signature]))
-        node.domain = domains[signature]
-    model.opset_import.extend(onnx.helper.make_opsetid(name, VERSION) for name in domains.values() if name != DOMAIN)
+        operator, inputs = OPERATORS[node.op_type], tuple(specs[name] for name in node.input)
+        callers[_Call(operator, inputs, tuple(operator.attributes_of(node).items()))].append(node)
+    if not callers:
+        return
+    arguments = [
+        {f"input_{n}_{index}": spec for index, spec in enumerate(call.inputs)} for n, call in enumerate(callers)
+    ]
+    all_arguments = {name: spec for own in arguments for name, spec in own.items()}
+    outputs = [f"output_{n}" for n in range(len(callers))]
+    bodies = onnx.utils.Extractor(_trace(_References(list(callers)), all_arguments, outputs))
+    for n, nodes in enumerate(callers.values()):
+        domain = f"{DOMAIN}.{n}" if n else DOMAIN
+        model.functions.append(_as_function(bodies.extract_model(list(arguments[n]), [outputs[n]]), nodes[0], domain))
+        model.opset_import.extend([onnx.helper.make_opsetid(domain, VERSION)] if n else [])
+        for node in nodes:
+            node.domain = domain
 
 
 def _as_function(body: onnx.ModelProto, caller: onnx.NodeProto, domain: str) -> onnx.FunctionProto:

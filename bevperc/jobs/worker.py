@@ -77,9 +77,8 @@ class Worker:
                     warnings += [f"{scene.name}, frame {sample.id}: {warning}" for warning in result.warnings]
                     write(f"{index:06}", sample, result)
                     for show in viewers:
-                        show(
-                            sample.id, checked(frame, engine.views, engine.manifest.config.cloud), result
-                        )  # Rectified.
+                        rectified = checked(frame, engine.views, engine.manifest.config.cloud)
+                        show(sample.id, rectified, result)
                     advance()
         except DatasetError as error:
             return Outcome(scene.name, warnings, str(error))

@@ -49,6 +49,7 @@ class Engine:
         approve_new_engines(opened, chosen, steps)
         self._executor: Executor | None = Executor(self._model, opened, chosen, steps)
         self.uses_cuda_graph = self._executor.captured
+        self._upload_stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         self._lock = threading.Lock()
         self._history = self._new_history()
 
@@ -106,8 +107,8 @@ class Engine:
 
     def _advance_all(self, history: History, frames: Iterable[Frame]) -> Iterator[Result]:
         ready: Iterator[Frame] = map(self._checked, frames)
-        if self.device.type == "cuda":
-            ready = one_ahead(ready, partial(uploaded, stream=torch.cuda.Stream(self.device)))
+        if self._upload_stream:
+            ready = one_ahead(ready, partial(uploaded, stream=self._upload_stream))
         return (self._advance(history, frame) for frame in ready)
 
     def _advance(self, history: History, frame: Frame) -> Result:

@@ -21,7 +21,8 @@ b = torch.backends
 def flags():
     found = []
     for flag in ["b.cuda.matmul.allow_tf32", "b.cudnn.allow_tf32", "torch.get_float32_matmul_precision()",
-                 "b.cuda.matmul.fp32_precision", "b.cudnn.conv.fp32_precision", "b.mkldnn.matmul.fp32_precision"]:
+                 "b.cuda.matmul.fp32_precision", "b.cudnn.conv.fp32_precision", "b.mkldnn.matmul.fp32_precision",
+                 "b.cuda.matmul.allow_fp16_reduced_precision_reduction"]:
         try:
             found.append(eval(flag))
         except (RuntimeError, AttributeError):
@@ -38,6 +39,7 @@ for change in changes:
         with exact_arithmetic(torch.device("cpu")):
             pass
         assert flags()[:3] == [False, False, "highest"] and "tf32" not in flags(), (change, flags())
+        assert flags()[-1] is False
     assert flags() == before, (change, before, flags())
 """
 

@@ -89,6 +89,6 @@ def test_a_cuda_provider_that_does_not_start_is_an_error(v2_bundle, monkeypatch)
     backend.stream = SimpleNamespace(cuda_stream=0)
     monkeypatch.setattr(backend, "active", torch.no_grad)
     session = SimpleNamespace(disable_fallback=lambda: None, get_providers=lambda: ["CPUExecutionProvider"])
-    monkeypatch.setattr("onnxruntime.InferenceSession", lambda *_: session)
+    monkeypatch.setattr("onnxruntime.InferenceSession", lambda *_, **__: session)
     with pytest.raises(BackendError, match="CUDA provider did not start"):
         Engine(v2_bundle, backend)

@@ -118,8 +118,11 @@ def test_run_reset_and_close_may_race(engine, frames):
             thread.result()
 
 
-def test_memory_is_flat_over_5000_frames(v2_bundle):
-    early, late = map(int, run_program("resident_memory", v2_bundle, 5000).split())
+@pytest.mark.long
+@pytest.mark.parametrize("fixture", ["v2_bundle", "fusion_bundle"])
+def test_memory_is_flat_over_5000_frames(request, fixture):
+    early, late = map(int, run_program("resident_memory", request.getfixturevalue(fixture), 5000).split())
+    print(early, late)
     assert late - early < 2_000_000
 
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from bevperc.config import BevFusionConfig
 from bevperc.frame import Camera
 from bevperc.geometry import inverse
+from bevperc_plugins.dispatch import implementation_for
 
 NEAREST, FURTHEST = 1e-5, 1e5
 MASKED = np.tile([0, 0, 0, -1e6], (2, 3, 1))  # A masked camera's features all land far off the grid.
@@ -74,15 +75,18 @@ class PoolIndex(nn.Module):
         self.shape = config.pool_shape
 
     def forward(self, to_reference: Tensor) -> tuple[Tensor, Tensor]:
-        cameras = zip(to_reference, self.u_depth, self.v_depth, strict=True)
+        # A CPU's cache holds one camera at a time. A GPU takes all at once, in fewer launches.
+        at_once = 1 if implementation_for(to_reference.device) == "cpu" else len(to_reference)
+        cameras = zip(*(tensor.split(at_once) for tensor in (to_reference, self.u_depth, self.v_depth)), strict=True)
         cells, order = torch.cat([self._cells(*camera).flatten() for camera in cameras]).sort(stable=True)
         every_cell = torch.arange(math.prod(self.shape), dtype=torch.int32, device=cells.device)
         return order.int(), torch.searchsorted(cells, every_cell, right=True, out_int32=True)
 
-    def _cells(self, matrix: Tensor, u_depth: Tensor, v_depth: Tensor) -> Tensor:
+    def _cells(self, matrices: Tensor, u_depth: Tensor, v_depth: Tensor) -> Tensor:
+        by_row = matrices.permute(1, 2, 0)[..., None, None, None]
         x, y, z = (
             _transform(row, u_depth, v_depth, self.depths).sub_(corner).div_(size)
-            for row, corner, size in zip(matrix, self.corner, self.cell_size, strict=True)
+            for row, corner, size in zip(by_row, self.corner, self.cell_size, strict=True)
         )
         # Truncated, not floored, so each axis's first cell is twice as wide. The weights were trained that way.
         rows, columns = self.shape

@@ -4,7 +4,6 @@ A site is an int32 key, ordered by x, then y, then z. Keys count a border of one
 off the grid is simply a key that no site has. Nothing here depends on the data for its shape on a GPU.
 """
 
-import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -68,15 +67,14 @@ class Sites:
     def downsampled(self, window: Window, capacity: int) -> tuple["Sites", Tensor]:
         """Every site whose window holds one of ours, up to `capacity`; and how many there are in all."""
         shape = window.output_shape(self.shape)
-        reach = []  # On each axis, the first and last window that a site lies in. There are at most two.
+        ends, reached = [], self.keys != NO_SITE
         for position, size, k, s, p in zip(self.coordinates(), shape, *window, strict=True):
-            first, last = ((position + p - k + s) // s).clamp(min=0), ((position + p) // s).clamp(max=size - 1)
-            reach.append([(end, first <= last) for end in ((first, last) if k > s else (last,))])
-        candidates = [
-            encode(shape, x, y, z).where(in_x & in_y & in_z & (self.keys != NO_SITE), NO_SITE)
-            for (x, in_x), (y, in_y), (z, in_z) in itertools.product(*reach)
-        ]
-        keys = torch.cat(candidates).sort().values
+            # On each axis, the first and last window that a site lies in. There are at most two.
+            first, last = ((position + (p - k + s)) // s).clamp(min=0), ((position + p) // s).clamp(max=size - 1)
+            ends.append(torch.stack([first, last] if k > s else [last]))
+            reached &= first <= last
+        x, y, z = ends
+        keys = encode(shape, x[:, None, None], y[:, None], z).where(reached, NO_SITE).flatten().sort().values
         positions, real, total = compact(run_starts(keys), capacity)
         return Sites(shape, keys[positions].where(real, NO_SITE), total.clamp(max=capacity)), total
 
