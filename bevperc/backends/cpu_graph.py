@@ -10,7 +10,7 @@ GELU = ("Div", "Erf", "Add", "Mul", "Mul")  # As PyTorch exports it.
 
 def rewrite_for_cpu(model: onnx.ModelProto) -> None:
     """In place."""
-    for rewrite in (_widen, _unsign, _split_biases, _fuse_gelus):
+    for rewrite in (widen, _unsign, _split_biases, _fuse_gelus):
         rewrite(model)
     graph = model.graph
     read = {name for node in graph.node for name in node.input}
@@ -19,7 +19,7 @@ def rewrite_for_cpu(model: onnx.ModelProto) -> None:
             del graph.initializer[index]
 
 
-def _widen(model: onnx.ModelProto) -> None:
+def widen(model: onnx.ModelProto) -> None:
     """fp16 to fp32. The provider computes in fp32 anyway, but would cast around every layer."""
     graph = model.graph
     attributes = [(node, attribute) for node in graph.node for attribute in node.attribute]

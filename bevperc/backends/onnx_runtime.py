@@ -27,6 +27,7 @@ _pause_openmp = getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)
 class OnnxRuntime(GraphBackend):
     name = "onnxruntime"
     capturable = False  # Each run waits for its stream.
+    rewrite = staticmethod(rewrite_for_cpu)
 
     def arithmetic(self, precision: Precision) -> Precision:
         if self.device.type == "cpu":
@@ -38,7 +39,7 @@ class OnnxRuntime(GraphBackend):
 
     def load_stage(self, stage: StageEntry, graph: onnx.ModelProto) -> Runner:
         if self.device.type == "cpu" and not stage.imported:
-            rewrite_for_cpu(graph)
+            self.rewrite(graph)
         if stage.per_camera and self.device.type == "cpu":
             return camera_by_camera(self.load_piece(stage, with_batch(graph, 1)), stage.inputs)
         return super().load_stage(stage, graph)

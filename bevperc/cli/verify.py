@@ -39,7 +39,8 @@ def verify(
     chosen = select_backend(backend, device, plugins=plugins)
     precision = chosen.arithmetic(opened.manifest.precision)
     print(f"Comparing {chosen.name} on {chosen.device}, in {precision}, with fp32 PyTorch")
-    report = verification.verify(opened, chosen, load_steps(create_model(config), opened, chosen), frames)
+    steps = load_steps(create_model(config), opened, chosen)
+    report = verification.verify(opened, chosen, steps, frames)
     for stage, by_frame in report.findings.items():
         for findings in zip(*by_frame, strict=True):
             worst = max(findings, key=lambda finding: (not finding.passed, finding.error))

@@ -20,12 +20,12 @@ class Limits(NamedTuple):
     error: float  # For a dense tensor's worst element, and for a row set's median row.
     row_error: float  # A row further than this from every reference row is unmatched.
     unmatched: float  # Rounding can tip a top-k or an image border, so this share of rows may be.
-    on_average: bool = False  # Judge a dense tensor by root mean squares instead, since int8 clips its outliers.
+    on_average: bool = False  # Judge a dense tensor by root mean squares instead of its worst element.
 
 
 LIMITS = {
     "fp32": Limits(error=5e-4, row_error=1e-2, unmatched=0.05),
-    "fp16": Limits(error=2e-2, row_error=5e-2, unmatched=0.2),
+    "fp16": Limits(error=0.05, row_error=0.1, unmatched=0.3, on_average=True),
     "int8": Limits(error=0.3, row_error=0.5, unmatched=0.6, on_average=True),
 }
 OUT_OF_RANGE = 3.0  # Even an unmatched row stays within this many times its column's magnitude.

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 import torch
 
 from bevperc.backends import Backend
+from bevperc.backends.cpu_graph import widen
 from bevperc.backends.engine_cache import store
+from bevperc.backends.graph import read_graph
+from bevperc.backends.onnx_runtime import OnnxRuntime
 from bevperc.backends.pytorch import PyTorch, module_runner
 from bevperc.bundle import Bundle
 from bevperc.errors import BackendError
@@ -44,8 +47,22 @@ class Report:
         return None
 
 
-def verify(bundle: Bundle, backend: Backend, steps: Mapping[str, Runner], frames: Iterable[Frame]) -> Report:
-    """Run the frames through the reference, on the CPU. Each of `steps` gets the reference's inputs."""
+class _AsWritten(OnnxRuntime):
+    rewrite = staticmethod(widen)
+
+
+def verify(
+    bundle: Bundle,
+    backend: Backend,
+    steps: Mapping[str, Runner],
+    frames: Iterable[Frame],
+    *,
+    uncalibrated: bool = False,
+) -> Report:
+    """Run the frames through the reference, on the CPU. Each of `steps` gets the reference's inputs.
+
+    int8 rightly clips `uncalibrated` frames, so for those an int8 stage's reference is its own graph.
+    """
     model = create_model(bundle.manifest.config)
     plain = PyTorch(CPU, compiled=False)
     preparations, network = model.preparations(), load_stages(model, bundle.weights())
@@ -53,7 +70,11 @@ def verify(bundle: Bundle, backend: Backend, steps: Mapping[str, Runner], frames
     references = {name: module_runner(stage, CPU) for name, stage in stages.items()} | plain.load_imported(bundle)
     inputs = {name: step.input_specs for name, step in preparations.items()}
     inputs |= {stage.name: stage.inputs for stage in bundle.manifest.stages}
-    int8 = [stage.name for stage in bundle.manifest.stages if stage.int8_layers and backend.name != "torch"]
+    int8 = {stage.name: stage for stage in bundle.manifest.stages if stage.int8_layers and backend.name != "torch"}
+    if uncalibrated:
+        references |= {
+            name: _AsWritten(CPU).load_stage(stage, read_graph(bundle, stage)) for name, stage in int8.items()
+        }
     report = Report({name: [] for name in references}, LargestActivation())
     for name, stage in network.items():
         report.largest.watch(name, stage)
@@ -90,7 +111,7 @@ def approve_new_engines(bundle: Bundle, backend: Backend, steps: Mapping[str, Ru
     if approval is None or approval.exists():
         return
     logger.info("Checking the new engines against PyTorch")
-    report = verify(bundle, backend, steps, generated_frames(bundle.manifest.config, FRAMES))
+    report = verify(bundle, backend, steps, generated_frames(bundle.manifest.config, FRAMES), uncalibrated=True)
     if divergence := report.divergence():
         raise BackendError(
             f"The engines that {backend.name} built are wrong: {divergence}. Try another TensorRT version, "

@@ -5,14 +5,17 @@ from functools import cache
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from bevperc import Engine
+from bevperc.backends.tensor_rt import TensorRT
 from bevperc.config import load_config
 from bevperc.demo import CLASSES, drive
 from bevperc.evaluation.agreement import Agreement, Tolerance
 from bevperc.evaluation.scores import Overlap, Precision
 from bevperc.export import export
+from tests.doubles.tensorrt import make_double
 from tests.helpers import ROOT
 
 PRESETS = ("bevfusion-demo", "sparse4d-demo")
@@ -93,6 +96,14 @@ def test_int8_passes_verify_and_tensorrt_rtx_builds_it(bevperc, demo, int8_bundl
     assert "tensorrt-rtx engines" in bevperc(
         "build", int8_bundle(preset), "--backend", "tensorrt-rtx", "--device", "cpu"
     )
+
+
+@each_model
+def test_int8_engines_pass_their_first_check_on_the_tensorrt_double(int8_bundle, preset):
+    trt = make_double(pytest.importorskip("tensorrt_lean"), pytest.importorskip("tensorrt_rtx"))
+    backend = TensorRT("tensorrt", trt, torch.device("cpu"), plugins=False)
+    assert Engine(int8_bundle(preset), backend).precision == "int8"
+    assert backend.approval_file().exists()
 
 
 def test_the_demo_never_replaces_a_users_folder(bevperc, tmp_path):
