@@ -13,7 +13,7 @@ from bevperc.config import PointConfig, Strict, describe
 from bevperc.config.fields import Names
 from bevperc.config.text import parse_yaml, read_small
 from bevperc.datasets.plain import Box, read_lines
-from bevperc.datasets.scene import Lidar, Sample, Scan, Scene, Shot
+from bevperc.datasets.scene import INTENSITY_NAMES, Lidar, Sample, Scan, Scene, Shot
 from bevperc.errors import ConfigError, DatasetError, FrameError
 from bevperc.frame import Frame
 
@@ -157,6 +157,8 @@ def _lidar(rig: Rig, cloud: PointConfig) -> Lidar:
     columns, mount = rig.lidar.columns, rig.lidar.extrinsics
     if columns[:3] != ("x", "y", "z"):
         raise DatasetError(f"lidar.columns is {list(columns)}; expected it to start with x, y, z.")
-    if any(index is not None and columns[index : index + 1] in ((), ("age",)) for index in cloud.scan_columns):
+    lidar = Lidar(columns, cloud, None if mount is None else checks.rigid("lidar.extrinsics", mount))
+    lacks_intensity = "intensity" in cloud.columns and not set(INTENSITY_NAMES) & set(columns)
+    if lacks_intensity or any(n is not None and lidar.ordered[n : n + 1] in ((), ("age",)) for n in cloud.scan_columns):
         raise DatasetError(f"lidar.columns is {list(columns)}, but the model reads {cloud.layout}.")
-    return Lidar(columns, cloud, None if mount is None else checks.rigid("lidar.extrinsics", mount))
+    return lidar

@@ -19,6 +19,7 @@ from bevperc.frame import Camera, Frame
 from bevperc.sweeps import SweepBuffer
 
 MOST_FRAMES_AHEAD = 4
+INTENSITY_NAMES = ("intensity", "reflectivity", "reflectance", "remission", "signal", "i")
 
 
 class Shot(NamedTuple):
@@ -46,15 +47,23 @@ class Lidar(NamedTuple):
     cloud: PointConfig
     extrinsics: np.ndarray | None = None
 
+    @property
+    def ordered(self) -> tuple[str, ...]:
+        """The columns as `read` gives them: any intensity is the fourth, and the others keep their order."""
+        intensity = [name for name in INTENSITY_NAMES if name in self.columns][:1]
+        return tuple(dict.fromkeys([*self.columns[:3], *intensity, *self.columns]))
+
     def read(self, file: Path) -> np.ndarray:
         scan = read_scan(file, self.columns)
+        if self.ordered != self.columns:
+            scan = scan[:, [self.columns.index(name) for name in self.ordered]]
         if self.extrinsics is not None:
             scan[:, :3] = scan[:, :3] @ self.extrinsics[:3, :3].T + self.extrinsics[:3, 3]
         return scan
 
     def accumulate(self, scans: Sequence[Scan], points: Sequence[np.ndarray]) -> np.ndarray:
         if "age" in self.columns:  # The file holds the whole cloud already.
-            return points[-1][:, [self.columns.index("age") if n is None else n for n in self.cloud.scan_columns]]
+            return points[-1][:, [self.ordered.index("age") if n is None else n for n in self.cloud.scan_columns]]
         buffer = SweepBuffer(**self.cloud.model_dump())
         for scan, rows in zip(scans, points, strict=True):
             buffer.add(rows, scan.timestamp, scan.pose)

@@ -120,3 +120,9 @@ def test_failed_execution_is_an_error(v2_bundle, trt):
     trt.control.execute_fails = True
     with pytest.raises(BackendError, match="could not run image_encoder"):
         engine.run(frames_for(v2_bundle, 1)[0])
+
+
+def test_a_cache_that_cannot_be_written_says_how_to_move_it(v2_bundle, trt, cache):
+    cache.touch()
+    with pytest.raises(BackendError, match="Set BEVPERC_CACHE"):
+        open_engine(v2_bundle, trt)

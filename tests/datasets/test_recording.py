@@ -7,6 +7,7 @@ from bevperc.config import PointConfig
 from bevperc.datasets import Recording
 from bevperc.datasets.recording import find_recordings
 from bevperc.datasets.sensor_files import read_scan
+from bevperc.datasets.source import Source
 from bevperc.errors import DatasetError
 from bevperc.generated import generated_frames
 from tests.datasets.logs import edit_lines, edit_rig, write_log
@@ -46,6 +47,22 @@ def test_single_scans_are_moved_to_the_reference_axes_and_accumulated(log):
         buffer.add(np.column_stack([1 - y, x, z + 2, intensity]), frame.timestamp, frame.pose)
     _, last = Recording(log).frames(points=PointConfig(sweeps=2))
     np.testing.assert_allclose(last.points, buffer.points(), atol=1e-5)
+
+
+def test_the_intensity_is_found_by_its_name_and_never_guessed(log):
+    edit_rig(log, lambda rig: rig["lidar"].update(columns=["x", "y", "z", "age", "reflectivity"]))
+    np.testing.assert_array_equal(next(Recording(log).frames()).points, FRAMES[0].points[:, [0, 1, 2, 4, 3]])
+    edit_rig(log, lambda rig: rig["lidar"].update(columns=["x", "y", "z", "ring", "time"]))
+    with pytest.raises(DatasetError, match=r"but the model reads .*intensity"):
+        Recording(log).frames()
+
+
+def test_calibration_frames_come_in_pairs_from_all_over(log, tmp_path):
+    write_log(tmp_path / "z", FRAMES * 3)
+    frames = Source(recording=tmp_path).spread(7, fusion_config())
+    stamps = [frame.timestamp for frame in FRAMES]
+    chosen = [(frame.scene[0], stamps.index(frame.timestamp)) for frame in frames]
+    assert chosen == [("t", 0), ("t", 1), ("t", 2), ("t", 3), ("z", 0), ("z", 1), ("z", 2)]
 
 
 def test_a_null_image_is_masked_and_distortion_is_passed_on(log):
