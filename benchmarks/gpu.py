@@ -153,7 +153,8 @@ def run_steps(session: Session, scratch: Path, options: argparse.Namespace) -> N
 
     # Most of this time is compiling, on the host, so the jobs run side by side.
     jobs: list[Callable[[], object]] = [partial(check, config) for config in options.config]
-    jobs += [partial(session.step, f"tests: {name}", *PYTEST, "-m", "device", *which) for name, which in TESTS.items()]
+    tests = {} if options.no_tests else TESTS
+    jobs += [partial(session.step, f"tests: {name}", *PYTEST, "-m", "device", *which) for name, which in tests.items()]
     session.environment["OMP_NUM_THREADS"] = str(min(os.cpu_count() or 1, THREADS_PER_JOB))
     with ThreadPoolExecutor(max((os.cpu_count() or 1) // THREADS_PER_JOB, 1)) as pool:
         list(pool.map(lambda job: job(), jobs))
@@ -170,14 +171,15 @@ def run_steps(session: Session, scratch: Path, options: argparse.Namespace) -> N
     if not options.cpu and shutil.which("compute-sanitizer"):
         # PyTorch's allocator would hide an overrun inside one of its large blocks.
         session.environment["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
-        tests = "-m", "device", "tests/plugins", "-k", "published or borders"
-        session.step("compute-sanitizer", "compute-sanitizer", "--error-exitcode", 1, *PYTEST, *tests)
+        chosen = "-m", "device", "tests/plugins", "-k", "published or borders"
+        session.step("compute-sanitizer", "compute-sanitizer", "--error-exitcode", 1, *PYTEST, *chosen)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results"), help="the folder for gpu.md, its log and JSON")
     parser.add_argument("--cpu", action="store_true", help="run the same steps without a GPU")
+    parser.add_argument("--no-tests", action="store_true", help="leave out the test suite")
     parser.add_argument("--shared", type=Path, help="a folder of conformance cases, to use in place of random weights")
     parser.add_argument("--config", nargs="+", default=MODELS, help="the models to check and time")
     parser.add_argument("--precision", default="fp16", choices=["fp32", "fp16"])
