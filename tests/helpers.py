@@ -10,8 +10,10 @@ import torch
 
 from bevperc.bundle import Bundle
 from bevperc.config import load_config
+from bevperc.continuity import Moment
 from bevperc.generated import generated_frames
 from bevperc.models import create_model
+from bevperc.models.base import Motion
 from bevperc.models.weights import load_stages, random_weights
 from bevperc.runtime.transfer import Transfer
 from bevperc.runtime.validation import checked
@@ -110,16 +112,26 @@ def frames_for(bundle, count, seed=0):
     return list(generated_frames(Bundle(bundle).manifest.config, count, seed))
 
 
-def run_modules(config, frame, weights=None):
-    """A first frame's result straight from the model's modules, which spares a test an export."""
+def drive_modules(config, frames, weights=None):
+    """Each frame's result straight from the model's modules, which spares a test an export."""
     model = create_model(config)
-    inputs = Transfer(model.inputs, torch.device("cpu"))
-    inputs.upload(model.feed(checked(frame, config.views, config.cloud), None))
-    known = inputs.on_device.tensors | {name: state.spec.zeros() for name, state in model.state.items()}
-    with torch.no_grad():
-        for stage in (*model.preparations().values(), *load_stages(model, weights or random_weights(model)).values()):
-            known |= stage.run(known)
-    return model.finish({name: known[name].numpy() for name in model.results})
+    steps = *model.preparations().values(), *load_stages(model, weights or random_weights(model)).values()
+    state, last = {name: entry.spec.zeros() for name, entry in model.state.items()}, None
+    for frame in frames:
+        frame = checked(frame, config.views, config.cloud)
+        now = Moment(frame.timestamp, frame.pose)
+        inputs = Transfer(model.inputs, torch.device("cpu"))
+        inputs.upload(model.feed(frame, last and Motion(now.seconds_since(last), now.axes_from(last))))
+        known = inputs.on_device.tensors | state
+        with torch.no_grad():
+            for step in steps:
+                known |= step.run(known)
+        state, last = {name: known[entry.output] for name, entry in model.state.items()}, now
+        yield model.finish({name: known[name].numpy() for name in model.results})
+
+
+def run_modules(config, frame, weights=None):
+    return next(drive_modules(config, [frame], weights))
 
 
 def contents(folder):

@@ -1,0 +1,63 @@
+"""What small models compute must not change.
+
+The stored outputs were recorded from this code, at commit 022248f, which passed the conformance cases. They are not
+the original programs' outputs.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import fields
+
+import numpy as np
+import pytest
+import torch
+
+from bevperc import Boxes, Engine
+from tests.helpers import ROOT, assert_one_renaming, drive_modules, match
+from tests.stored.cases import CASES, FRAMES, drive, stored_file, weights_for
+
+RELEASE = "022248f"
+
+
+def assert_as_stored(name, results):
+    stored, renamed = np.load(stored_file(name)), set()
+    for index, result in zip(range(FRAMES), results, strict=True):
+        expected = Boxes(**{field.name: stored.get(f"{index}/{field.name}") for field in fields(Boxes)})
+        renamed |= match(expected, result.boxes, tolerance=2e-4)
+        if CASES[name].map_grid:
+            np.testing.assert_allclose(result.map.probabilities, stored[f"{index}/map"], atol=2e-5)
+    assert_one_renaming(renamed)
+
+
+@pytest.mark.parametrize(("name", "config"), CASES.items(), ids=CASES)
+def test_a_drive_gives_the_stored_outputs(name, config):
+    assert_as_stored(name, drive_modules(config, drive(config), weights_for(config)))
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """Runs the released `bevperc` command, from the repository's history."""
+    folder = tmp_path_factory.mktemp("release")
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"This checkout lacks commit {RELEASE}")
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+    (folder / "bevperc_presets").symlink_to("export")
+    environment = os.environ | {"PYTHONPATH": str(folder / "plugins")}
+    return lambda *arguments: subprocess.run(
+        [sys.executable, "-m", "bevperc", *arguments], cwd=folder, env=environment, check=True
+    )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", list(CASES)[:4])
+def test_a_bundle_that_the_release_exported_still_runs(name, released, tmp_path):
+    config, bundle = CASES[name], tmp_path / "bundle"
+    torch.save(weights_for(config), tmp_path / "weights.pth")
+    (tmp_path / "config.yaml").write_text(json.dumps(config.model_dump(mode="json", exclude_unset=True)))
+    released("export", "--config", tmp_path / "config.yaml", "--checkpoint", tmp_path / "weights.pth", "--out", bundle)
+    for backend in ("onnxruntime", "torch"):
+        with Engine(bundle, backend, device="cpu") as engine:
+            assert_as_stored(name, engine.run_all(drive(config)))
