@@ -81,6 +81,7 @@ def checkout_environment(scratch: Path, *, cpu: bool) -> dict[str, str]:
     command.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m bevperc "$@"\n')
     command.chmod(0o755)
     return {
+        "ORT_DISABLE_TELEMETRY": "1",
         **os.environ,
         "PYTHONPATH": os.pathsep.join(filter(None, [str(scratch), os.environ.get("PYTHONPATH")])),
         "PATH": f"{command.parent}{os.pathsep}{os.environ['PATH']}",

@@ -1,5 +1,6 @@
 """An inference engine for 3D driving perception."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,10 @@ if TYPE_CHECKING:
     from bevperc.runtime.engine import Engine
     from bevperc.sweeps import SweepBuffer
 
+# Otherwise ONNX Runtime reports to Microsoft. It reads this when it is imported, and nothing stops it afterwards.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+__version__ = "0.1.0.dev0"
 __all__ = ["BevpercError", "Boxes", "Camera", "Engine", "Frame", "Map", "Result", "SweepBuffer"]
 
 # Imported on first use, so that `bevperc --help` does not wait for PyTorch.

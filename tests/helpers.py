@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import fields
@@ -145,6 +146,17 @@ def run_program(name, *arguments, folder="tests/programs", without=()):
     done = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
+
+
+def loopback_only():
+    """The words that put a command in a network namespace of its own. Whatever it starts ends with it."""
+    namespace = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
+    words = [*namespace, "sh", "-c", 'ip link set lo up && "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*words, "true"], capture_output=True).returncode:
+        if os.environ.get("CI"):
+            pytest.fail("CI must be able to make a network namespace")
+        pytest.skip("Cannot make a network namespace")
+    return words
 
 
 def assert_identical(a, b, *, ids=True):

@@ -14,8 +14,8 @@ def run(
     min_score: Annotated[float, Option(min=0, max=1, help="Leave out boxes with a lower score.")] = 0.0,
     render: Annotated[bool, Option("--render", help="Also draw each frame, and an animation of each scene.")] = False,
     rerun: Annotated[bool, Option("--rerun", help="Also write each scene as a Rerun recording.")] = False,
-    workers: Annotated[int | None, Option(min=1, max=1024, help="Spread the scenes over N Ray workers.")] = None,
-    address: Annotated[str | None, Option(help="Of a Ray cluster. By default, Ray runs on this machine.")] = None,
+    workers: Annotated[int | None, Option(min=1, max=1024, help="Spread the scenes over N workers.")] = None,
+    address: Annotated[str | None, Option(help="Of a Ray cluster, to run the workers there.")] = None,
     nuscenes: options.Root = None,
     recording: options.Recording = None,
     version: options.Version = None,
@@ -32,11 +32,12 @@ def run(
     from bevperc.datasets.source import Source
     from bevperc.jobs.batch import run_job
     from bevperc.jobs.cluster import run_on_ray
+    from bevperc.jobs.pool import run_in_processes
     from bevperc.jobs.worker import Job
 
     if address and not workers:
         raise ConfigError("--address needs --workers N.")
-    if workers and ":" in device:
+    if address and ":" in device:
         raise ConfigError(
             "Ray gives each worker its GPU. Use --device cuda, and CUDA_VISIBLE_DEVICES to choose among them."
         )
@@ -49,7 +50,9 @@ def run(
         chosen = select_backend(backend, device, plugins=plugins)
         backend, device = chosen.name, chosen.device.type if device == "auto" else device
     job = Job(bundle.resolve(), opened.manifest.seal, backend, device, plugins, min_score, render, rerun)
-    pool = partial(run_on_ray, workers, address) if workers else None
+    pool = None
+    if workers:
+        pool = partial(run_on_ray, workers, address) if address else partial(run_in_processes, workers)
     report = run_job(job, opened.manifest.config, source, out, pool)
     kept = f", {report.resumed} of them finished before" if report.resumed else ""
     print(f"{out} has {sum(report.frames.values())} frames of {len(report.frames)} scenes{kept}.")

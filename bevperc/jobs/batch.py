@@ -4,12 +4,12 @@ import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
 from rich.progress import MofNCompleteColumn
 
+from bevperc import __version__
 from bevperc.config import Config
 from bevperc.datasets import NuScenes
 from bevperc.datasets.plain import to_boxes
@@ -42,7 +42,7 @@ def run_job(job: Job, config: Config, source: Source, out: Path, pool: Pool | No
     settings |= {
         "bundle": settings.pop("seal"),
         "device": job.device.partition(":")[0],
-        "bevperc": metadata.version("bevperc"),
+        "bevperc": __version__,
     }
     frames: dict[str, int] = {}
     failed: dict[str, str] = {}

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import BrokenExecutor, Future
 from functools import partial
 
 import numpy as np
@@ -13,9 +14,12 @@ import pytest
 from PIL import Image
 
 from bevperc import Engine
+from bevperc.datasets.scene import Scene
 from bevperc.jobs.folder import RunFolder
+from bevperc.jobs.pool import deal
+from bevperc.jobs.worker import Outcome, Task
 from tests.datasets.logs import edit_lines, read_lines, write_log
-from tests.helpers import contents, frames_for
+from tests.helpers import contents, frames_for, loopback_only
 
 LOGS = ("a", "b é", "van/c")
 
@@ -107,9 +111,12 @@ def test_a_scenes_name_is_never_a_path(tmp_path, name):
     assert RunFolder(tmp_path).scene(name).resolve().parent == tmp_path / "scenes"
 
 
-def start(bundle, fleet, out, *more):
-    command = [sys.executable, "-m", "bevperc", "run", bundle, "--recording", fleet, "--device", "cpu", "--out", out]
-    return subprocess.Popen([*command, *more])
+def command_line(bundle, fleet, out, *more):
+    return [sys.executable, "-m", "bevperc", "run", bundle, "--recording", fleet, "--device=cpu", "--out", out, *more]
+
+
+def start(*arguments, **options):
+    return subprocess.Popen(command_line(*arguments), **options)
 
 
 def test_a_killed_run_resumes_to_the_same_bytes(run, v2_bundle, fleet, tmp_path):
@@ -124,12 +131,55 @@ def test_a_killed_run_resumes_to_the_same_bytes(run, v2_bundle, fleet, tmp_path)
     assert contents(tmp_path / "killed") == contents(tmp_path / "plain")
 
 
-def test_two_ray_workers_write_the_same_bytes(run, v2_bundle, fleet, tmp_path):
-    pytest.importorskip("ray")
-    (fleet / "b é/CAM_BACK é 2.png").write_bytes(b"")
+def test_two_workers_write_the_same_bytes(run, fleet, tmp_path):
+    (fleet / "b é/frames.jsonl").write_text("{")
     run("plain", status=2)
-    assert start(v2_bundle, fleet, tmp_path / "spread", "--workers", "2").wait() == 2
+    run("spread", "--workers", 2, status=2)
     assert contents(tmp_path / "spread") == contents(tmp_path / "plain")
+
+
+def test_a_worker_that_dies_costs_one_scene():
+    tasks = [Task(Scene(name, [], None), None, "") for name in ("a", "fatal", "c")]
+    started = []
+
+    def submit(task):
+        future, name = Future(), task.scene.name
+        future.set_exception(BrokenExecutor()) if name == "fatal" else future.set_result(Outcome(name, []))
+        return future
+
+    outcomes = deal(iter(tasks), 1, lambda number: started.append(number) or submit, (BrokenExecutor,))
+    assert [bool(outcome.error) for outcome in outcomes] == [False, True, False]
+    assert started == [0, 0]
+
+
+def test_workers_stop_when_the_run_is_killed(v2_bundle, fleet, tmp_path):
+    edit_lines(fleet / "a", lambda lines: lines.extend(lines * 5000))
+    process = start(v2_bundle, fleet, tmp_path / "out", "--workers", "1", stdout=subprocess.PIPE)
+    while not list(tmp_path.glob("out/scenes/.a*")) and process.poll() is None:
+        time.sleep(0.01)
+    process.kill()
+    process.communicate(timeout=60)  # The pipe closes only once every process that inherited it has gone.
+    assert not (tmp_path / "out/scenes/a").exists()
+
+
+RAY_CLUSTER = """
+export RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
+"$1" -m ray.scripts.scripts start --head --include-dashboard=false --object-store-memory=134217728 --port=6399
+"$@" --address 127.0.0.1:6399
+"""
+
+
+@pytest.mark.long
+def test_a_ray_cluster_writes_the_same_bytes(run, v2_bundle, fleet, tmp_path):
+    pytest.importorskip("ray")
+    run("plain")
+    command = command_line(v2_bundle, fleet, tmp_path / "spread", "--workers", "2")
+    subprocess.run([*loopback_only(), "sh", "-ec", RAY_CLUSTER, "sh", *command], check=True)
+    assert contents(tmp_path / "spread") == contents(tmp_path / "plain")
+
+
+def test_ray_is_never_asked_to_start_a_cluster(run):
+    assert "running Ray cluster" in run("out", "--workers", 2, "--address", "local", status=2)
 
 
 def test_pictures_and_a_rerun_recording(run, tmp_path):
