@@ -1,7 +1,7 @@
 """What a user gets without our operators: the same modules in PyTorch, with the operators' plain references.
 
-To be fair to them, they keep our resize, index tables, folded weights and transfers, and their sparse tensors are cut
-to the sites that the frames really have, since a reference works on every row that it is given.
+To be fair to them, they keep our resize, index tables, transfers, and folded and joined weights. Their sparse tensors
+are cut to the sites that the frames really have, since a reference works on every row that it is given.
 """
 
 from collections.abc import Iterable
@@ -17,11 +17,15 @@ from bevperc.models import create_model
 from bevperc.models.weights import load_stages
 from bevperc.runtime.transfer import Transfer
 from bevperc.tensors import Precision, Runner, Tensors
-from bevperc_plugins import Operator
+from bevperc_plugins import Fusion, Operator
 
 
 def _reference(operator: Operator, *inputs: Tensor, **attributes: int) -> Tensor:
     return operator.reference(*inputs, **attributes)  # In plain sight of `torch.compile`, which may fuse it.
+
+
+def _unfused(fusion: Fusion, *arguments: object) -> Tensor:
+    return fusion.reference(*arguments)
 
 
 class Baseline(PyTorch):
@@ -57,7 +61,7 @@ class Baseline(PyTorch):
 
 def _with_references(run: Runner, rows: dict[str, int]) -> Runner:
     def run_plainly(tensors: Tensors) -> Tensors:
-        with mock.patch.object(Operator, "__call__", _reference):
+        with mock.patch.object(Operator, "__call__", _reference), mock.patch.object(Fusion, "__call__", _unfused):
             return run({name: tensor[: rows.get(name)] for name, tensor in tensors.items()})
 
     return run_plainly

@@ -33,6 +33,7 @@ TESTS = {
     "BEVFusion": ["--ignore", "tests/plugins", "-k", "fusion"],
 }
 THREADS_PER_JOB = 3
+SENSOR_RATE = 20  # Frames a second.
 
 
 def last_line(printed: str) -> str:
@@ -125,6 +126,27 @@ def operator_figures(printed: str) -> str:
     return "; ".join(f"{name}: {t['ms']:.3f} ms (floor {t['floor_ms']:.3f})" for name, t in figures.items())
 
 
+def time_drives(session: Session, bundle: Path, backend: str, options: argparse.Namespace) -> None:
+    """The same frames back to back, at a sensor's pace, and through each baseline."""
+    name, medians = bundle.parent.name, []
+    drive = [sys.executable, "-m", "benchmarks.drive", bundle, "--backend", backend]
+    drive += ["--device", "cpu", "--frames", 5] if options.cpu else ["--device", "cuda"]
+    drive += ["--shared", options.shared.resolve()] if options.shared else []
+
+    def latency(printed: str) -> str:
+        medians.append((figures := json.loads(last_line(printed)))["p50"])
+        return "p50 {p50:.2f} ms, p99 {p99:.2f} ms, max {max:.2f} ms".format(**figures)
+
+    def beside_ours(printed: str) -> str:
+        return f"{latency(printed)}; {medians[-1] / medians[0]:.1f} times ours"
+
+    if not session.step(f"{name}: back to back, {backend}", *drive, summary=latency):
+        return
+    session.step(f"{name}: paced at {SENSOR_RATE} Hz, {backend}", *drive, "--rate", SENSOR_RATE, summary=latency)
+    for baseline in "a" if options.cpu else "ab":  # The second is a CUDA graph.
+        session.step(f"{name}: baseline ({baseline})", *drive, "--baseline", baseline, summary=beside_ours)
+
+
 def run_steps(session: Session, scratch: Path, options: argparse.Namespace) -> None:
     """Correctness first, so that only timings are lost if time runs out."""
     device = "cpu" if options.cpu else "cuda"
@@ -166,13 +188,15 @@ def run_steps(session: Session, scratch: Path, options: argparse.Namespace) -> N
         bench = *BEVPERC, "bench", scratch / name / "bundle", "--backend", backend, "--device", device, "--json", file
         frames = 5 if options.cpu else 200
         session.step(f"{name}: frame, {backend}", *bench, "--frames", frames, summary=partial(frame_figures, file))
+    for config in options.config:
+        time_drives(session, scratch / Path(config).stem / "bundle", backends[0], options)
     operators = sys.executable, ROOT / "benchmarks/operators.py", "--device", device
     session.step("operators", *operators, summary=operator_figures)
 
     if not options.cpu and shutil.which("compute-sanitizer"):
         # PyTorch's allocator would hide an overrun inside one of its large blocks.
         session.environment["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
-        chosen = "-m", "device", "tests/plugins", "-k", "published or borders"
+        chosen = "-m", "device and not long", "tests/plugins", "tests/models", "-k", "published or borders or overflows"
         session.step("compute-sanitizer", "compute-sanitizer", "--error-exitcode", 1, *PYTEST, *chosen)
 
 

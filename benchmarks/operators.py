@@ -21,7 +21,7 @@ from bevperc.models import create_model
 from bevperc.models.images import ResizeImages
 from bevperc.models.sparse4d.anchors import key_points, random_anchors
 from bevperc.runtime.transfer import Transfer
-from bevperc_plugins import deformable_aggregate, find_rows, pool_to_bev, sparse_convolve, use
+from bevperc_plugins import deformable_aggregate, pool_to_bev, sparse_convolve, use
 from bevperc_plugins.deformable_aggregation.reference import project
 
 REPEATS = 5
@@ -69,13 +69,13 @@ def workloads(device: torch.device) -> dict[str, Work]:
     corners = 4 * 4 * int(project(points, projections)[1].sum())
     tables, lifted = (fusion["within_2"], fusion["sites_2"]), int(fusion["pool_ends"][-1])
     sites, pairs = int(tables[1]), int(tables[0].count_nonzero())
-    keys = (torch.rand(360 * 360 * 13, device=device) < 0.03).nonzero()[:, 0].int()
-    offsets = torch.tensor([13 * (360 * x + y) for x in range(3) for y in range(3)], dtype=torch.int32, device=device)
     filtered = 11 * 3 * 704 * (rows.shape[0] * rows.shape[1] + 6 * 256)
     work = {
         "resize": Work(partial(resize, rows), rows.nbytes + sparse4d["images"].nbytes, 2 * filtered),
-        "site lookup": Work(partial(find_rows, keys, keys, offsets, 3), 29 * keys.nbytes, 0),
     }
+    for name, step in create_model(load_config("bevfusion-det")).preparations().items():
+        run = partial(step.to(device).run, fusion)
+        work[f"BEVFusion's {name}"] = Work(run, sum(tensor.nbytes for tensor in run().values()), 0)
     for dtype in (torch.float32, torch.float16) if device.type == "cuda" else (torch.float32,):
         normal, size = partial(torch.randn, device=device, dtype=dtype), dtype.itemsize
         inputs = normal(6, 14960, 256), points, projections, normal(900, 4, 13, 8), normal(6, 4, 13, 8)
@@ -95,7 +95,7 @@ def _prepared(preset: str, device: torch.device) -> dict[str, Tensor]:
     """A generated frame's tensors as the model's first stage would get them."""
     model = create_model(load_config(preset))
     inputs = Transfer(model.inputs, device)
-    inputs.upload(model.feed(next(generated_frames(model.config, 1)), None))
+    inputs.upload(model.feed_all(next(generated_frames(model.config, 1)), None))
     known = inputs.on_device.tensors
     for step in model.preparations().values():
         known |= step.to(device).run(known)

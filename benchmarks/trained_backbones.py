@@ -69,7 +69,7 @@ def main() -> None:
                 export(preset, Path(scratch, "int8"), checkpoint=checkpoint, precision="int8", calibration=frames)
             )
             inputs = Transfer(model.inputs, torch.device("cpu"))
-            inputs.upload(model.feed(next(NuScenes(options.test).frames(points=False)), None))
+            inputs.upload(model.feed_all(next(NuScenes(options.test).frames(points=False)), None))
             images = model.preparations()["prepare"].run(inputs.on_device.tensors)
             (expected,) = load_stages(model, bundle.weights())["image_encoder"].run(images).values()
             errors = []

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from bevperc.frame import Camera, Frame
     from bevperc.result import Boxes, Map, Result
     from bevperc.runtime.engine import Engine
-    from bevperc.sweeps import SweepBuffer
+    from bevperc.sensors.sweeps import SweepBuffer
 
 # Otherwise ONNX Runtime reports to Microsoft. It reads this when it is imported, and nothing stops it afterwards.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -26,7 +26,7 @@ _HOMES = {
     "Frame": "frame",
     "Map": "result",
     "Result": "result",
-    "SweepBuffer": "sweeps",
+    "SweepBuffer": "sensors.sweeps",
 }
 
 

@@ -11,13 +11,13 @@ import torch
 
 from bevperc.bundle import Bundle
 from bevperc.config import load_config
-from bevperc.continuity import Moment
 from bevperc.generated import generated_frames
 from bevperc.models import create_model
 from bevperc.models.base import Motion
 from bevperc.models.weights import load_stages, random_weights
 from bevperc.runtime.transfer import Transfer
-from bevperc.runtime.validation import checked
+from bevperc.sensors.checker import FrameChecker
+from bevperc.sensors.continuity import Moment
 
 ROOT = Path(__file__).parent.parent
 HAS_GPU = torch.cuda.is_available()
@@ -119,10 +119,10 @@ def drive_modules(config, frames, weights=None):
     steps = *model.preparations().values(), *load_stages(model, weights or random_weights(model)).values()
     state, last = {name: entry.spec.zeros() for name, entry in model.state.items()}, None
     for frame in frames:
-        frame = checked(frame, config.views, config.cloud)
+        frame = FrameChecker(config).check(frame)
         now = Moment(frame.timestamp, frame.pose)
         inputs = Transfer(model.inputs, torch.device("cpu"))
-        inputs.upload(model.feed(frame, last and Motion(now.seconds_since(last), now.axes_from(last))))
+        inputs.upload(model.feed_all(frame, last and Motion(now.seconds_since(last), now.axes_from(last))))
         known = inputs.on_device.tensors | state
         with torch.no_grad():
             for step in steps:
@@ -139,11 +139,11 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-def run_program(name, *arguments, folder="tests/programs", without=()):
+def run_program(name, *arguments, package="tests.programs", without=()):
     """Run a script in a process of its own, and return what it printed."""
     environment = {key: value for key, value in os.environ.items() if key not in without}
-    command = [sys.executable, ROOT / folder / f"{name}.py", *arguments]
-    done = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)
+    command = [sys.executable, "-m", f"{package}.{name}", *arguments]
+    done = subprocess.run(list(map(str, command)), cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
 

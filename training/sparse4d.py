@@ -17,6 +17,7 @@ from bevperc.models.base import Motion
 from bevperc.models.sparse4d.bank import Bank
 from bevperc.models.sparse4d.decoder import Decoder
 from bevperc.models.sparse4d.image_encoder import FIRST_STRIDE
+from bevperc.models.weights import fold
 from bevperc.result import Boxes
 from bevperc_plugins.deformable_aggregation.reference import project
 from bevperc_plugins.dispatch import use
@@ -91,7 +92,7 @@ class Sparse4DTrainee(Trainee):
             state = {name: entry.spec.zeros() for name, entry in self.model.state.items()}
             trackers: dict[int, int] = {}
             for example in next(self.drives):
-                self.decoder.fold()
+                fold(self.decoder)
                 with use("reference"):  # The CPU path's gradient is slow.
                     outputs = self(example.tensors | state)
                 yield self._box_losses(example.truth, outputs, state, trackers) | self._hint_losses(example, outputs)

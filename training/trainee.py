@@ -57,7 +57,7 @@ class Trainee(nn.Module, ABC):
     def prepare(self, frame: Frame, motion: Motion | None = None) -> dict[str, Tensor]:
         """What the runtime would hand to the stages, but for the state."""
         tensors = {}
-        for name, value in self.model.feed(frame, motion).items():
+        for name, value in self.model.feed_all(frame, motion).items():
             tensors[name], rows = self.model.inputs[name].zeros(), torch.from_numpy(np.array(value))
             tensors[name][: len(rows)] = rows
         for step in self.preparations.values():

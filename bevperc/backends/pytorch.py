@@ -1,5 +1,6 @@
 """The `torch` backend: the stages' own modules."""
 
+import warnings
 from contextlib import nullcontext
 
 import torch
@@ -29,6 +30,7 @@ class PyTorch(Backend):
     def load(self, bundle: Bundle) -> dict[str, Runner]:
         stages = load_stages(create_model(bundle.manifest.config), bundle.weights(), bundle.manifest.precision)
         if self.compiled:
+            warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # The compiler's advice; TF32 moves boxes.
             for stage in stages.values():
                 stage.compile(dynamic=False)
         return {name: module_runner(stage, self.device) for name, stage in stages.items()} | self.load_imported(bundle)
@@ -45,10 +47,10 @@ class PyTorch(Backend):
 
 
 def module_runner(stage: Stage, device: torch.device) -> Runner:
-    stage.to(device)
     emulated = device.type == "cpu" and stage.dtype == torch.float16
     for weight in (parameter for parameter in stage.parameters() if parameter.ndim == 4):
         weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+    stage.to(device)  # Only now, so that the first copies leave no holes in the device's memory.
 
     def run(tensors: Tensors) -> Tensors:
         try:

@@ -14,6 +14,7 @@ def run(
     min_score: Annotated[float, Option(min=0, max=1, help="Leave out boxes with a lower score.")] = 0.0,
     render: Annotated[bool, Option("--render", help="Also draw each frame, and an animation of each scene.")] = False,
     rerun: Annotated[bool, Option("--rerun", help="Also write each scene as a Rerun recording.")] = False,
+    nvjpeg: Annotated[bool, Option("--nvjpeg", help="Decode JPEGs on the GPU, to slightly other pixels.")] = False,
     workers: Annotated[int | None, Option(min=1, max=1024, help="Spread the scenes over N workers.")] = None,
     address: Annotated[str | None, Option(help="Of a Ray cluster, to run the workers there.")] = None,
     nuscenes: options.Root = None,
@@ -29,6 +30,7 @@ def run(
 ) -> None:
     """Run a bundle over nuScenes or your own recordings, and write its results."""
     from bevperc.backends import select_backend
+    from bevperc.datasets.image_files import NvJpeg
     from bevperc.datasets.source import Source
     from bevperc.jobs.batch import run_job
     from bevperc.jobs.cluster import run_on_ray
@@ -48,8 +50,10 @@ def run(
     )
     if not address:  # A cluster's machines may have other hardware than this one, and choose for themselves.
         chosen = select_backend(backend, device, plugins=plugins)
+        if nvjpeg:
+            NvJpeg(chosen.device)  # If it cannot work, say so before the results folder is touched.
         backend, device = chosen.name, chosen.device.type if device == "auto" else device
-    job = Job(bundle.resolve(), opened.manifest.seal, backend, device, plugins, min_score, render, rerun)
+    job = Job(bundle.resolve(), opened.manifest.seal, backend, device, plugins, min_score, render, rerun, nvjpeg)
     pool = None
     if workers:
         pool = partial(run_on_ray, workers, address) if address else partial(run_in_processes, workers)

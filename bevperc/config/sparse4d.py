@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from bevperc.config.common import ModelConfig, ResNetConfig
 from bevperc.config.fields import Count, Fraction, Positive, SomeNames, Strict, TopK, require
 from bevperc.config.images import ImageConfig
-from bevperc.continuity import LONGEST_GAP
+from bevperc.sensors.continuity import LONGEST_GAP
 
 NEAR_FACES = ((0.45, 0, 0), (-0.45, 0, 0), (0, 0.45, 0), (0, -0.45, 0), (0, 0, 0.45), (0, 0, -0.45))
 

@@ -8,7 +8,6 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field, ValidationError
 
-from bevperc import checks
 from bevperc.config import PointConfig, Strict, describe
 from bevperc.config.fields import Names
 from bevperc.config.text import parse_yaml, read_small
@@ -16,6 +15,7 @@ from bevperc.datasets.plain import Box, read_lines
 from bevperc.datasets.scene import INTENSITY_NAMES, Lidar, Sample, Scan, Scene, Shot
 from bevperc.errors import ConfigError, DatasetError, FrameError
 from bevperc.frame import Frame
+from bevperc.sensors import values
 
 FORMAT_VERSION = 1
 RIG, FRAMES = "rig.yaml", "frames.jsonl"
@@ -76,7 +76,7 @@ class Recording:
         samples = []
         for where, frame_id, line in self.lines():
             with _at(where):
-                timestamp, pose = checks.seconds("timestamp", line.timestamp), checks.rigid("pose", line.pose)
+                timestamp, pose = values.seconds("timestamp", line.timestamp), values.rigid("pose", line.pose)
                 if lidar:
                     if line.points is None:
                         raise DatasetError("It has no `points`, and the model reads them.")
@@ -114,7 +114,7 @@ class Recording:
         if name not in line.images:
             raise DatasetError(f"`images` has no {name}. Give null for a frame without one.")
         if name in line.extrinsics:
-            mount = mount._replace(extrinsics=checks.rigid(f"extrinsics.{name}", line.extrinsics[name]))
+            mount = mount._replace(extrinsics=values.rigid(f"extrinsics.{name}", line.extrinsics[name]))
         return None if (file := line.images[name]) is None else mount._replace(file=self.folder / file)
 
 
@@ -147,8 +147,8 @@ def _mount(rig: Rig, name: str) -> Shot:
         raise DatasetError(
             f"It has no camera {name}, only {list(rig.cameras)}. Export the bundle with the rig's names in --cameras."
         )
-    intrinsics = checks.intrinsics(f"cameras.{name}.intrinsics", camera.intrinsics)
-    return Shot(Path(), intrinsics, checks.rigid(f"cameras.{name}.extrinsics", camera.extrinsics), camera.distortion)
+    intrinsics = values.intrinsics(f"cameras.{name}.intrinsics", camera.intrinsics)
+    return Shot(Path(), intrinsics, values.rigid(f"cameras.{name}.extrinsics", camera.extrinsics), camera.distortion)
 
 
 def _lidar(rig: Rig, cloud: PointConfig) -> Lidar:
@@ -157,7 +157,7 @@ def _lidar(rig: Rig, cloud: PointConfig) -> Lidar:
     columns, mount = rig.lidar.columns, rig.lidar.extrinsics
     if columns[:3] != ("x", "y", "z"):
         raise DatasetError(f"lidar.columns is {list(columns)}; expected it to start with x, y, z.")
-    lidar = Lidar(columns, cloud, None if mount is None else checks.rigid("lidar.extrinsics", mount))
+    lidar = Lidar(columns, cloud, None if mount is None else values.rigid("lidar.extrinsics", mount))
     lacks_intensity = "intensity" in cloud.columns and not set(INTENSITY_NAMES) & set(columns)
     if lacks_intensity or any(n is not None and lidar.ordered[n : n + 1] in ((), ("age",)) for n in cloud.scan_columns):
         raise DatasetError(f"lidar.columns is {list(columns)}, but the model reads {cloud.layout}.")

@@ -1,5 +1,6 @@
 """A scene as plain data that can be sent to another machine: where its files are, and how they become frames."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -12,13 +13,14 @@ import numpy as np
 from pydantic_core import to_json
 
 from bevperc.config import PointConfig
-from bevperc.datasets.sensor_files import read_image, read_scan
+from bevperc.datasets.image_files import NvJpeg, read_image
+from bevperc.datasets.scan_files import read_scan
 from bevperc.errors import DatasetError
 from bevperc.files import sha256
-from bevperc.frame import Camera, Frame
-from bevperc.sweeps import SweepBuffer
+from bevperc.frame import Array, Camera, Frame
+from bevperc.sensors.sweeps import SweepBuffer
 
-MOST_FRAMES_AHEAD = 4
+MOST_FRAMES_AHEAD = 8
 INTENSITY_NAMES = ("intensity", "reflectivity", "reflectance", "remission", "signal", "i")
 
 
@@ -30,8 +32,10 @@ class Shot(NamedTuple):
     extrinsics: np.ndarray
     distortion: Sequence[float] | None = None
 
-    def read(self) -> Camera:
-        return Camera(read_image(self.file), self.intrinsics, self.extrinsics, self.distortion)
+    def read(self, on_gpu: Future[dict[Path, Array]] | None) -> Camera:
+        image = on_gpu.result().get(self.file) if on_gpu else None
+        image = read_image(self.file) if image is None else image
+        return Camera(image, self.intrinsics, self.extrinsics, self.distortion)
 
 
 class Scan(NamedTuple):
@@ -102,8 +106,8 @@ class Scene:
         samples = [sha256(to_json(sample, fallback=np.ndarray.tolist)) for sample in self.samples]
         return sha256(to_json([self.name, self.lidar, samples, stamps], fallback=np.ndarray.tolist))
 
-    def frames(self) -> Generator[Frame, None, None]:
-        """Later frames are read and decoded in the background while one is in use."""
+    def frames(self, nvjpeg: NvJpeg | None = None) -> Generator[Frame, None, None]:
+        """Later frames are read and decoded on all cores while one is in use."""
         threads = os.cpu_count() or 1
         pool = ThreadPoolExecutor(threads)
         scans: dict[Path, Future[np.ndarray]] = {}  # The last sample's, most of which the next one needs too.
@@ -115,7 +119,10 @@ class Scene:
                 scans = {file: scans.get(file) or pool.submit(lidar.read, file) for file, *_ in sample.scans}
                 reads = [scans[scan.file] for scan in sample.scans]  # Queued first, so waiting for them is safe.
                 cloud = pool.submit(lambda: lidar.accumulate(sample.scans, [read.result() for read in reads]))
-            images = {name: pool.submit(shot.read) for name, shot in sample.cameras.items() if shot}
+            shots = {name: shot for name, shot in sample.cameras.items() if shot}
+            pinholes = [shot.file for shot in shots.values() if shot.distortion is None]  # Lenses need the host.
+            on_gpu = pool.submit(nvjpeg.read, pinholes) if nvjpeg else None
+            images = {name: pool.submit(shot.read, on_gpu) for name, shot in shots.items()}
             return lambda: Frame(
                 sample.timestamp,
                 sample.pose,
@@ -128,7 +135,7 @@ class Scene:
         try:
             for sample in self.samples:
                 started.append(start(sample))
-                if len(started) > min(max(threads // (len(sample.cameras) + 1), 1), MOST_FRAMES_AHEAD):
+                if len(started) > min(math.ceil(threads / max(len(sample.cameras), 1)), MOST_FRAMES_AHEAD):
                     yield started.popleft()()
             while started:
                 yield started.popleft()()

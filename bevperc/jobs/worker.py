@@ -4,17 +4,21 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from bevperc.config import BevFusionConfig, Config
-from bevperc.datasets.scene import Scene
+from bevperc.datasets.image_files import NvJpeg
+from bevperc.datasets.scene import Sample, Scene
 from bevperc.errors import BundleError, DatasetError, FrameError, OutputError
 from bevperc.files import replacing_folder
 from bevperc.frame import Frame
 from bevperc.jobs.results import writing_scene
+from bevperc.result import Result
 from bevperc.runtime.engine import Engine
-from bevperc.runtime.validation import checked
+from bevperc.runtime.pipeline import one_behind
+from bevperc.sensors.checker import FrameChecker
 from bevperc.viewing import writing_pictures, writing_recording
 from bevperc.viewing.content import THRESHOLD, AddFrame
 from bevperc.viewing.picture import EXTENT
@@ -31,6 +35,7 @@ class Job(NamedTuple):
     min_score: float = 0.0
     render: bool = False
     rerun: bool = False
+    nvjpeg: bool = False
 
 
 class Task(NamedTuple):
@@ -67,19 +72,24 @@ class Worker:
                 folder = stack.enter_context(replacing_folder(task.folder))
                 write = stack.enter_context(writing_scene(folder, scene.name, engine.classes, task.fingerprint))
                 viewers = [stack.enter_context(viewer) for viewer in self._viewers(folder, engine.manifest.config)]
-                frames = stack.enter_context(closing(scene.frames()))
-                waiting: deque[Frame] = deque()
-                results = stream.run_all(_noted(frames, waiting))
-                for index, sample in enumerate(scene.samples):
-                    result, frame = next(results), waiting.popleft()
+                checker = FrameChecker(engine.manifest.config)
+
+                def keep(index: int, sample: Sample, frame: Frame, result: Result) -> None:
                     if result.boxes is not None:
                         result = replace(result, boxes=result.boxes[result.boxes.scores >= self._job.min_score])
-                    warnings += [f"{scene.name}, frame {sample.id}: {warning}" for warning in result.warnings]
                     write(f"{index:06}", sample, result)
                     for show in viewers:
-                        rectified = checked(frame, engine.views, engine.manifest.config.cloud)
-                        show(sample.id, rectified, result)
+                        show(sample.id, checker.check(frame), result)  # Checking rectifies the images.
                     advance()
+
+                meanwhile = stack.enter_context(one_behind())
+                nvjpeg = NvJpeg(engine.device) if self._job.nvjpeg else None
+                waiting: deque[Frame] = deque()
+                results = stream.run_all(_noted(stack.enter_context(closing(scene.frames(nvjpeg))), waiting))
+                for index, sample in enumerate(scene.samples):
+                    result = next(results)
+                    warnings += [f"{scene.name}, frame {sample.id}: {warning}" for warning in result.warnings]
+                    meanwhile(partial(keep, index, sample, waiting.popleft(), result))
         except DatasetError as error:
             return Outcome(scene.name, warnings, str(error))
         except (FrameError, OutputError) as error:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from bevperc.config import Config
-from bevperc.continuity import LONGEST_GAP
-from bevperc.frame import Array, Frame
+from bevperc.frame import Array, Camera, Frame
 from bevperc.result import Result
+from bevperc.sensors.continuity import LONGEST_GAP
 from bevperc.tensors import Specs, Tensors, TensorSpec
 
 Feed = Mapping[str, Array | list[Array | None]]
@@ -36,7 +36,7 @@ class Stage(nn.Module):
     """A module whose `forward` takes the tensors named by `inputs`, and returns those named by `outputs`.
 
     Any module in it may have a method `fold`, which is called once the weights are loaded, to work out
-    whatever does not depend on the frame.
+    whatever does not depend on the frame. What a module names in `folded_away` is then dropped.
     """
 
     inputs: tuple[str, ...]
@@ -54,6 +54,7 @@ class Preparation(Stage):
 
     input_specs: dict[str, TensorSpec]
     output_specs: dict[str, TensorSpec]
+    calibration_only = False  # Whether it reads only what `feed_calibration` gives. Its outputs are then kept.
 
     def declare(self, inputs: Specs, outputs: Specs) -> None:
         self.input_specs, self.output_specs = dict(inputs), dict(outputs)
@@ -95,7 +96,14 @@ class Model(ABC):
 
     @abstractmethod
     def feed(self, frame: Frame, motion: Motion | None) -> Feed:
-        """The frame as `inputs`. No motion means no history."""
+        """The `inputs` that change with every frame. No motion means no history."""
+
+    @abstractmethod
+    def feed_calibration(self, cameras: Mapping[str, Camera | None]) -> Feed:
+        """The other `inputs`, which depend only on the cameras' matrices and on which are masked."""
+
+    def feed_all(self, frame: Frame, motion: Motion | None = None) -> Feed:
+        return {**self.feed(frame, motion), **self.feed_calibration(frame.cameras)}
 
     @abstractmethod
     def preparations(self) -> dict[str, Preparation]:

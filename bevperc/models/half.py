@@ -41,12 +41,16 @@ def feature_modules(module: nn.Module) -> Iterator[nn.Module]:
             yield from feature_modules(child)
 
 
+def feature_tensors(module: nn.Module) -> list[tuple[str, Tensor]]:
+    """The module's own fp32 tensors, except those that it calls `exact`."""
+    own = *module.named_parameters(recurse=False), *module.named_buffers(recurse=False)
+    exact = getattr(module, "exact", ())
+    return [(name, tensor) for name, tensor in own if tensor.dtype == torch.float32 and name not in exact]
+
+
 def halve(stage: Stage) -> None:
     stage.dtype = torch.float16
     for module in feature_modules(stage):
-        for name, tensor in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
-            if tensor.dtype == torch.float32 and name not in getattr(module, "exact", ()):
-                half = tensor.half()
-                setattr(
-                    module, name, nn.Parameter(half, requires_grad=False) if isinstance(tensor, nn.Parameter) else half
-                )
+        for name, tensor in feature_tensors(module):
+            half = tensor.half()
+            setattr(module, name, nn.Parameter(half, requires_grad=False) if isinstance(tensor, nn.Parameter) else half)

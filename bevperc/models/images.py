@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from bevperc.config import ImageConfig, View
 from bevperc.config.common import ModelConfig
 from bevperc.frame import Array, Camera
-from bevperc.geometry import inverse
 from bevperc.models.base import Preparation
+from bevperc.sensors.geometry import inverse
 from bevperc.tensors import TensorSpec
 from bevperc_plugins import Resize
 

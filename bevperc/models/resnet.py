@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bevperc.config import ResNetConfig
+from bevperc_plugins import convolve_relu
 
 BASIC_BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3)}
 BOTTLENECKS = {14: (1, 1, 1, 1), 26: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
@@ -13,6 +14,12 @@ def _shortcut(inputs: int, outputs: int, stride: int) -> nn.Sequential:
     if stride == 1 and inputs == outputs:
         return nn.Sequential()
     return nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
+
+
+def _conv_bn_relu(conv: nn.Conv2d, norm: nn.Module, x: Tensor, residual: Tensor | None = None) -> Tensor:
+    if isinstance(norm, nn.Identity):  # It has been folded into the convolution, as it always is outside training.
+        return convolve_relu(x, conv.weight, conv.bias, residual, conv.stride, conv.padding)
+    return (norm(conv(x)) if residual is None else norm(conv(x)) + residual).relu_()
 
 
 class BasicBlock(nn.Module):
@@ -27,7 +34,7 @@ class BasicBlock(nn.Module):
         self.downsample = _shortcut(inputs, width, stride)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_())).add_(self.downsample(x)).relu_()
+        return _conv_bn_relu(self.conv2, self.bn2, _conv_bn_relu(self.conv1, self.bn1, x), self.downsample(x))
 
 
 class Bottleneck(nn.Module):
@@ -45,9 +52,8 @@ class Bottleneck(nn.Module):
         self.downsample = _shortcut(inputs, outputs, stride)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.bn1(self.conv1(x)).relu_()
-        y = self.bn2(self.conv2(y)).relu_()
-        return self.bn3(self.conv3(y)).add_(self.downsample(x)).relu_()
+        y = _conv_bn_relu(self.conv2, self.bn2, _conv_bn_relu(self.conv1, self.bn1, x))
+        return _conv_bn_relu(self.conv3, self.bn3, y, self.downsample(x))
 
 
 class ResNet(nn.Module):

@@ -24,12 +24,21 @@ def load_stages(model: Model, weights: Tensors, precision: Precision = "fp32") -
     for stage in stages.values():
         stage.eval().requires_grad_(False)
         _fold_batch_norms(stage)
+        fold(stage)
         for module in list(stage.modules()):
-            if callable(fold := getattr(module, "fold", None)):
-                fold()
+            for name in getattr(module, "folded_away", ()):
+                delattr(module, name)
         if precision != "fp32":  # int8 exists only in the graphs, among fp16 layers.
             halve(stage)
     return stages
+
+
+def fold(network: nn.Module) -> None:
+    """Call every module's `fold`, each after those of the modules within it."""
+    for child in list(network.children()):
+        fold(child)
+    if callable(own := getattr(network, "fold", None)):
+        own()
 
 
 def random_weights(model: Model, seed: int = 0) -> dict[str, Tensor]:

@@ -14,7 +14,7 @@ class Arena:
         sizes = {name: math.prod(spec.shape) * spec.torch_dtype.itemsize for name, spec in specs.items()}
         self.starts: dict[str, int] = {}
         end = 0
-        for name in sorted(sizes, key=sizes.__getitem__):  # Largest last, where a copy can stop short of its end.
+        for name in sorted(sizes, key=sizes.__getitem__):  # So that one copy can take just the small ones.
             self.starts[name] = end
             end += math.ceil(sizes[name] / ALIGNMENT) * ALIGNMENT
         self.bytes = torch.zeros(end, dtype=torch.uint8, device=device, pin_memory=pinned)

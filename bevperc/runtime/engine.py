@@ -18,9 +18,9 @@ from bevperc.result import Result
 from bevperc.runtime.executor import Executor, load_steps
 from bevperc.runtime.history import History
 from bevperc.runtime.pipeline import one_ahead, uploaded
-from bevperc.runtime.validation import checked
 from bevperc.runtime.verification import approve_new_engines
-from bevperc.sweeps import SweepBuffer
+from bevperc.sensors.checker import FrameChecker
+from bevperc.sensors.sweeps import SweepBuffer
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Engine:
         self.cameras, self.classes = self.manifest.config.cameras, self.manifest.config.classes
         self.views = self.manifest.views
         self.backend, self.device = chosen.name, chosen.device
-        self._model = create_model(self.manifest.config)
+        self._model, self._checker = create_model(self.manifest.config), FrameChecker(self.manifest.config)
         steps = load_steps(self._model, opened, chosen)
         approve_new_engines(opened, chosen, steps)
         self._executor: Executor | None = Executor(self._model, opened, chosen, steps)
@@ -103,7 +103,7 @@ class Engine:
             return History(self._model, executor)
 
     def _checked(self, frame: Frame) -> Frame:
-        return checked(frame, self.views, self.manifest.config.cloud)
+        return self._checker.check(frame)
 
     def _advance_all(self, history: History, frames: Iterable[Frame]) -> Iterator[Result]:
         ready: Iterator[Frame] = map(self._checked, frames)

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,12 +12,14 @@ from bevperc.backends import Backend
 from bevperc.backends.pytorch import module_runner
 from bevperc.bundle import Bundle
 from bevperc.errors import BundleError, OutputError
-from bevperc.models.base import Feed, Model
+from bevperc.frame import Frame
+from bevperc.models.base import Model, Motion
 from bevperc.runtime.arena import Arena
 from bevperc.runtime.capture import capture
 from bevperc.runtime.lanes import Lanes
+from bevperc.runtime.schedule import Wiring, side_outputs, spent_after
 from bevperc.runtime.transfer import Transfer
-from bevperc.tensors import Runner, Tensors, TensorSpec
+from bevperc.tensors import Runner, TensorSpec
 
 FINITE = "all_finite"
 
@@ -38,58 +39,62 @@ def load_steps(model: Model, bundle: Bundle, backend: Backend) -> dict[str, Runn
         } | backend.load(bundle)
 
 
-def _lanes(model: Model, bundle: Bundle, backend: Backend) -> Lanes | None:
-    if not (model.side_branch and backend.stream and backend.capturable):
-        return None
-    steps: dict[str, Any] = {**model.preparations(), **{stage.name: stage for stage in bundle.manifest.stages}}
-    made = {name for step in model.side_branch for name in steps[step].outputs}
-    readers = {name for name, step in steps.items() if name not in model.side_branch and made & set(step.inputs)}
-    return Lanes(backend.stream, model.side_branch, readers)
-
-
 class Executor:
     """Holds no stream's history, so that streams can share it. It serves one thread at a time."""
 
     def __init__(self, model: Model, bundle: Bundle, backend: Backend, steps: Mapping[str, Runner]) -> None:
-        self._model, self._backend, self._steps = model, backend, steps
+        self._model, self._backend = model, backend
         self._precision = bundle.manifest.precision
-        produced = model.prepared_specs() | {
-            name: spec for stage in bundle.manifest.stages for name, spec in stage.outputs.items()
-        }
+        preparations, stages = model.preparations(), {stage.name: stage for stage in bundle.manifest.stages}
+        rare = {name: step for name, step in preparations.items() if step.calibration_only}
+        self._calibration_steps = {name: steps[name] for name in rare}
+        self._frame_steps = {name: step for name, step in steps.items() if name not in rare}
+        self._calibration: object = None  # What the outputs of those rare steps now stand for.
+
+        produced = model.prepared_specs() | {name: spec for s in stages.values() for name, spec in s.outputs.items()}
         results = {name: produced[name] for name in model.results} | {FINITE: TensorSpec("bool", ())}
         state = {name: entry.spec for name, entry in model.state.items()}
+        kept = {name: spec for step in rare.values() for name, spec in step.output_specs.items()}
         with backend.active():
-            self._inputs, self._results = (Transfer(model.inputs, backend.device), Transfer(results, backend.device))
+            self._inputs, self._results = Transfer(model.inputs, backend.device), Transfer(results, backend.device)
             self._state, self._next_state = Arena(state, backend.device), Arena(state, backend.device)
+            self._calibrated = Arena(kept, backend.device)
             self._targets = {entry.output: self._next_state.tensors[name] for name, entry in model.state.items()}
             self._targets |= {name: self._results.on_device.tensors[name] for name in model.results}
-            self._lanes = _lanes(model, bundle, backend)
-            self._replay = capture(self._compute, backend.stream) if backend.stream and backend.capturable else None
+            wiring: dict[str, Wiring] = {**preparations, **stages}
+            self._spent = spent_after(wiring, model.side_branch, self._targets)
+
+            self._lanes = self._frame_graph = self._calibration_graph = None
+            if backend.stream and backend.capturable:
+                if model.side_branch:
+                    self._lanes = Lanes(backend.stream, model.side_branch, side_outputs(wiring, model.side_branch))
+                self._frame_graph = capture(self._compute, backend.stream)
+                if self._frame_graph and rare:
+                    self._calibration_graph = capture(self._calibrate, backend.stream, sharing=self._frame_graph)
 
     @property
     def captured(self) -> bool:
-        return self._replay is not None
+        return self._frame_graph is not None
 
     def new_state(self) -> Tensor:
         with self._backend.active():
             return torch.zeros_like(self._state.bytes)
 
-    def run(self, feed: Feed, state: Tensor, *, reset: bool) -> dict[str, np.ndarray]:
-        """The model's results. `state` moves on only if the whole frame succeeds."""
+    def run(self, frame: Frame, motion: Motion | None, state: Tensor) -> dict[str, np.ndarray]:
+        """The model's results for a checked frame. `state` moves on only if the whole frame succeeds."""
         with self._backend.active():
-            self._inputs.upload(feed)
-            self._state.bytes.copy_(state)
-            for name, entry in self._model.state.items():
-                if reset and not entry.survives_reset:
-                    self._state.tensors[name].zero_()
-            (self._replay or self._compute)()
+            self._upload(frame, motion)
+            if self._model.state:
+                self._restore(state, reset=motion is None)
+            (self._frame_graph.replay if self._frame_graph else self._compute)()
             results = self._results.download()
             if not results.pop(FINITE):
                 advice = "" if self._precision == "fp32" else " `bevperc verify` tells whether fp16 overflows."
                 raise OutputError(
                     f"{self._first_non_finite()} gave NaN or infinity, so this frame was dropped.{advice}"
                 )
-            state.copy_(self._next_state.bytes)
+            if self._model.state:
+                state.copy_(self._next_state.bytes)
         return results
 
     def time_steps(self) -> dict[str, float]:
@@ -98,30 +103,72 @@ class Executor:
         with self._backend.active():
             self._backend.synchronize()
             start = time.perf_counter()
-            for name, _ in self._walk():
+            for name in self._walk(self._calibration_steps | self._frame_steps, self._given()):
                 self._backend.synchronize()
                 now = time.perf_counter()
                 seconds[name], start = now - start, now
         return seconds
 
-    def _walk(self, lanes: Lanes | None = None) -> Iterator[tuple[str, Tensors]]:
-        known = self._inputs.on_device.tensors | self._state.tensors
-        for name, step in self._steps.items():
+    def _upload(self, frame: Frame, motion: Motion | None) -> None:
+        if (calibration := _calibration_of(frame)) == self._calibration:
+            self._inputs.upload(self._model.feed(frame, motion))
+            return
+        self._calibration = None  # In case what follows fails half way.
+        self._inputs.upload(self._model.feed_all(frame, motion))
+        (self._calibration_graph.replay if self._calibration_graph else self._calibrate)()
+        self._calibration = calibration
+
+    def _restore(self, state: Tensor, *, reset: bool) -> None:
+        self._state.bytes.copy_(state)
+        for name, entry in self._model.state.items():
+            if reset and not entry.survives_reset:
+                self._state.tensors[name].zero_()
+
+    def _given(self) -> dict[str, Tensor]:
+        return self._inputs.on_device.tensors | self._state.tensors | self._calibrated.tensors
+
+    def _walk(self, steps: Mapping[str, Runner], known: dict[str, Tensor], lanes: Lanes | None = None) -> Iterator[str]:
+        """Yields each step's name once its outputs are in `known`."""
+        for name, step in steps.items():
             with lanes.step(name) if lanes else nullcontext():
-                known.update(outputs := step(known))
-            yield name, outputs
+                known.update(step(known))
+            yield name
+            for spent in self._spent[name]:
+                del known[spent]
+
+    def _calibrate(self) -> None:
+        for step in self._calibration_steps.values():
+            for name, tensor in step(self._inputs.on_device.tensors).items():
+                self._calibrated.tensors[name].copy_(tensor)
 
     def _compute(self) -> None:
+        known = self._given()
         with self._lanes.frame() if self._lanes else nullcontext():
-            made = {name: tensor for _, outputs in self._walk(self._lanes) for name, tensor in outputs.items()}
+            for _ in self._walk(self._frame_steps, known, self._lanes):
+                pass
         for name, target in self._targets.items():
-            target.copy_(made[name])
-        numbers = torch.cat([target.flatten() for target in self._targets.values() if target.is_floating_point()])
-        self._results.on_device.tensors[FINITE].copy_(numbers.isfinite().all())
+            target.copy_(known[name])
+        numbers = [target.flatten() for target in self._targets.values() if target.is_floating_point()]
+        finite = self._results.on_device.tensors[FINITE]
+        if numbers:
+            finite.copy_(torch.cat(numbers).isfinite().all())
+        else:
+            finite.fill_(True)
 
     def _first_non_finite(self) -> str:
-        for step, outputs in self._walk():
-            for name, tensor in outputs.items():
-                if not tensor.isfinite().all():
+        known = self._given()
+        checked = set(known)
+        for step in self._walk(self._frame_steps, known):
+            for name in (name for name in known if name not in checked):
+                if not known[name].isfinite().all():
                     return f"The stage {step} (output {name})"
+            checked |= known.keys()
         return "A stage"
+
+
+def _calibration_of(frame: Frame) -> list[tuple[bytes, bytes] | None]:
+    """Equal for two checked frames whose cameras have the same matrices, and are masked alike."""
+    return [
+        (np.asarray(camera.intrinsics).tobytes(), np.asarray(camera.extrinsics).tobytes()) if camera else None
+        for camera in frame.cameras.values()
+    ]

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from bevperc.continuity import Moment
 from bevperc.frame import Frame
 from bevperc.models.base import Model, Motion
 from bevperc.result import Result
 from bevperc.runtime.executor import Executor
+from bevperc.sensors.continuity import Moment
 
 
 class History:
@@ -19,11 +19,11 @@ class History:
         self._scene: str | None = None
 
     def advance(self, frame: Frame, executor: Executor) -> Result:
-        """`frame` has been through `validation.checked`."""
+        """`frame` has been through `FrameChecker.check`."""
         now = Moment(frame.timestamp, np.asarray(frame.pose))
         motion, warnings = self._motion(now, frame.scene)
         warnings += [f"The camera {name} is None, so it was masked." for name, c in frame.cameras.items() if c is None]
-        results = executor.run(self._model.feed(frame, motion), self._state, reset=motion is None)
+        results = executor.run(frame, motion, self._state)
         self._last, self._scene = now, frame.scene
         result = self._model.finish(results)
         return replace(result, warnings=(*warnings, *result.warnings))

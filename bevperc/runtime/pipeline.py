@@ -1,7 +1,8 @@
-"""Moving the next frame to the GPU while this one runs."""
+"""Keeping a GPU busy: the next frame is uploaded, and the last result written, while this frame runs."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from bevperc.frame import Array, Frame
+from bevperc.runtime.transfer import fill
 
 
 def one_ahead(frames: Iterable[Frame], prepare: Callable[[Frame], Frame]) -> Iterator[Frame]:
@@ -35,6 +37,22 @@ def one_ahead(frames: Iterable[Frame], prepare: Callable[[Frame], Frame]) -> Ite
             yield frame
 
 
+@contextmanager
+def one_behind() -> Iterator[Callable[[Callable[[], None]], None]]:
+    """Yields a function that starts a task in the background, once the last has ended. It raises that one's error."""
+    pending: list[Future[None]] = []
+
+    def start(task: Callable[[], None]) -> None:
+        if pending:
+            pending.pop().result()
+        pending.append(pool.submit(task))
+
+    with ThreadPoolExecutor(1) as pool:
+        yield start
+        if pending:
+            pending.pop().result()
+
+
 def uploaded(frame: Frame, stream: torch.cuda.Stream) -> Frame:
     """A checked frame with copies of its arrays on the stream's GPU, ready to read."""
 
@@ -44,7 +62,7 @@ def uploaded(frame: Frame, stream: torch.cuda.Stream) -> Frame:
         pinned = torch.empty(
             array.shape, dtype=torch.uint8 if array.dtype == np.uint8 else torch.float32, pin_memory=True
         )
-        np.copyto(pinned.numpy(), array)
+        fill(pinned, array)
         return pinned.to(stream.device, non_blocking=True)
 
     with torch.cuda.stream(stream):

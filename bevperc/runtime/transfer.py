@@ -1,6 +1,6 @@
-"""A frame's one upload and one download. On the CPU, the host's buffers are the device's."""
+"""A frame's way to the device and back. On the CPU, the host's buffers are the device's."""
 
-from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -10,20 +10,33 @@ from bevperc.models.base import Feed
 from bevperc.runtime.arena import Arena
 from bevperc.tensors import Specs
 
-COPY_THREADS = 6  # One thread fills pinned memory at a fraction of the bus's speed.
-LARGE_BYTES = 2**20
+LARGE_BYTES = 2**18  # Below this, a copy costs less than asking for it.
+TORCH_DTYPES = tuple(map(np.dtype, ("uint8", "float16", "float32", "float64")))
+
+
+def fill(target: Tensor, source: np.ndarray) -> None:
+    """Copy into host memory on PyTorch's threads. On an H100's host that took under half the time of NumPy's copy."""
+    if source.dtype not in TORCH_DTYPES or any(step < 0 or step % source.itemsize for step in source.strides):
+        np.copyto(target.numpy(), source)  # No tensor can describe such an array, as `image[..., ::-1]` is.
+        return
+    if not source.flags.writeable:  # PyTorch would warn of it, though we only read.
+        interface = source.__array_interface__ | {"data": (source.ctypes.data, False)}
+        source = np.asarray(SimpleNamespace(__array_interface__=interface, owner=source))
+    target.copy_(torch.from_numpy(source))
 
 
 class Transfer:
     def __init__(self, specs: Specs, device: torch.device) -> None:
         self.on_device = Arena(specs, device)
         self.on_host = self.on_device if device.type == "cpu" else Arena(specs, "cpu", pinned=True)
-        self._copiers = ThreadPoolExecutor(min(COPY_THREADS, torch.get_num_threads()))
         self._arrays = {name: tensor.numpy() for name, tensor in self.on_host.tensors.items()}
+        self._large = {name for name, array in self._arrays.items() if array.nbytes > LARGE_BYTES}
+        small_bytes = min((self.on_host.starts[name] for name in self._large), default=len(self.on_host.bytes))
+        self._small = self.on_device.bytes[:small_bytes], self.on_host.bytes[:small_bytes]
 
     def upload(self, feed: Feed) -> None:
+        """Each large piece leaves while the next is being filled. The small ones then go together."""
         from_gpu: list[tuple[Tensor, Tensor]] = []
-        copies, end = [], 0
         for name, value in feed.items():
             rows = [((row,), part) for row, part in enumerate(value)] if isinstance(value, list) else [((), value)]
             for row, part in rows:
@@ -32,16 +45,13 @@ class Transfer:
                 corner = (*row, *map(slice, part.shape))
                 if isinstance(part, Tensor):
                     from_gpu.append((self.on_device.tensors[name][corner], part))
-                    continue
-                if part.nbytes > LARGE_BYTES:
-                    copies.append(self._copiers.submit(np.copyto, self._arrays[name][corner], part))
+                elif name in self._large:
+                    fill(self.on_host.tensors[name][corner], part)
+                    lines = (*row, slice(len(part)))  # Whole ones are contiguous, so they go in one copy.
+                    self._send(self.on_device.tensors[name][lines], self.on_host.tensors[name][lines])
                 else:
                     np.copyto(self._arrays[name][corner], part)
-                end = max(end, self.on_host.starts[name] + self._arrays[name][: len(value)].nbytes)
-        for copy in copies:
-            copy.result()
-        if self.on_host is not self.on_device:
-            self.on_device.bytes[:end].copy_(self.on_host.bytes[:end], non_blocking=True)
+        self._send(*self._small)
         for target, source in from_gpu:
             target.copy_(source)
 
@@ -50,3 +60,7 @@ class Transfer:
         if self.on_host is not self.on_device:
             self.on_host.bytes.copy_(self.on_device.bytes)
         return {name: array.copy() for name, array in self._arrays.items()}
+
+    def _send(self, target: Tensor, staged: Tensor) -> None:
+        if self.on_host is not self.on_device:
+            target.copy_(staged, non_blocking=True)

@@ -22,7 +22,7 @@ from bevperc.runtime.comparison import LIMITS, Finding, compare
 from bevperc.runtime.executor import Executor
 from bevperc.runtime.headroom import LargestActivation
 from bevperc.runtime.history import History
-from bevperc.runtime.validation import checked
+from bevperc.sensors.checker import FrameChecker
 from bevperc.tensors import Runner, Tensors
 from bevperc_plugins import use
 
@@ -99,9 +99,9 @@ def verify(
 
     paired = {name: side_by_side(name, reference) for name, reference in references.items()}
     executor = Executor(model, bundle, plain, paired)
-    history = History(model, executor)
+    history, checker = History(model, executor), FrameChecker(model.config)
     for frame in frames:
-        history.advance(checked(frame, bundle.manifest.views, model.config.cloud), executor)
+        history.advance(checker.check(frame), executor)
     return report
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from bevperc.checks import on_host
 from bevperc.frame import Camera
+from bevperc.sensors.values import on_host
 from bevperc.viewing.content import BACKGROUND, ShownBoxes
 from bevperc.viewing.text import LINE_HEIGHT, caption
 from bevperc.viewing.wireframes import CAGE, draw_wireframes, wireframes

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bevperc.checks import on_host
 from bevperc.frame import Frame
 from bevperc.result import Boxes, Map, Result
+from bevperc.sensors.values import on_host
 
 Color = tuple[int, int, int]
 AddFrame = Callable[[str, Frame, Result], None]  # Takes a name for the frame, the frame and its result.

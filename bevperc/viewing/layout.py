@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bevperc.checks import on_host
 from bevperc.frame import Camera, Frame
+from bevperc.sensors.values import on_host
 from bevperc.viewing.top_view import SIDE
 
 COLUMNS_PER_ROW = 1.5

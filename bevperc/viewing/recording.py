@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from bevperc.checks import on_host
 from bevperc.errors import ConfigError
 from bevperc.files import replacing
 from bevperc.frame import Camera, Frame
 from bevperc.result import Map, Result
+from bevperc.sensors.values import on_host
 from bevperc.viewing.content import (
     POINT_COLOR,
     THRESHOLD,

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib import import_module
+from types import ModuleType
 from typing import Literal
 
 import torch
@@ -27,3 +29,11 @@ def use(implementation: Implementation) -> Iterator[None]:
 
 def implementation_for(device: torch.device) -> Implementation:
     return _forced.get() or ("kernel" if device.type == "cuda" else "cpu")
+
+
+def module_for(package: str, device: torch.device) -> ModuleType:
+    """The `kernel` or the `reference` of an operator whose reference is its CPU path too.
+
+    A kernel is imported on first use, because the CPU paths need no Triton.
+    """
+    return import_module(f"{package}.{'kernel' if implementation_for(device) == 'kernel' else 'reference'}")

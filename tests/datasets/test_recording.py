@@ -6,7 +6,7 @@ from bevperc import SweepBuffer
 from bevperc.config import PointConfig
 from bevperc.datasets import Recording
 from bevperc.datasets.recording import find_recordings
-from bevperc.datasets.sensor_files import read_scan
+from bevperc.datasets.scan_files import read_scan
 from bevperc.datasets.source import Source
 from bevperc.errors import DatasetError
 from bevperc.generated import generated_frames

@@ -46,7 +46,7 @@ FORMS = {
 
 @pytest.mark.parametrize("content", FORMS.values(), ids=FORMS)
 def test_forms_that_training_saves(load, content):
-    assert torch.equal(load(content)["decoder"].layers[1].ffn.expand.weight, WEIGHTS["head.layers.8.layers.0.0.weight"])
+    assert torch.equal(load(content)["decoder"].layers[1].ffn.contract.weight, WEIGHTS["head.layers.8.layers.1.weight"])
 
 
 def test_fixed_points_come_from_the_checkpoint_when_it_has_them(load):

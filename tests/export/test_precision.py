@@ -33,7 +33,7 @@ CPU = torch.device("cpu")
 def test_features_are_fp16_and_results_and_state_stay_fp32(config):
     model = create_model(config)
     inputs = Transfer(model.inputs, CPU)
-    inputs.upload(model.feed(next(generated_frames(config, 1)), None))
+    inputs.upload(model.feed_all(next(generated_frames(config, 1)), None))
     made = {}
     for precision in ("fp32", "fp16"):
         known = inputs.on_device.tensors | {name: state.spec.zeros() for name, state in model.state.items()}

@@ -163,7 +163,7 @@ def test_workers_stop_when_the_run_is_killed(v2_bundle, fleet, tmp_path):
 
 
 RAY_CLUSTER = """
-export RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
+export RAY_USAGE_STATS_ENABLED=0 RAY_AUTH_MODE=token RAY_AUTH_TOKEN=only-for-this-test
 "$1" -m ray.scripts.scripts start --head --include-dashboard=false --object-store-memory=134217728 --port=6399
 "$@" --address 127.0.0.1:6399
 """
@@ -188,3 +188,10 @@ def test_pictures_and_a_rerun_recording(run, tmp_path):
     assert len(list((tmp_path / "out/scenes/a/pictures").glob("*.jpg"))) == 4
     assert Image.open(tmp_path / "out/scenes/a/pictures/animation.webp").n_frames == 4
     assert (tmp_path / "out/scenes/a/scene.rrd").read_bytes().startswith(b"RRF")
+
+
+def test_nvjpeg_is_refused_without_a_gpu_and_the_choice_is_recorded(run, tmp_path):
+    assert "none is in use" in run("out", "--nvjpeg", status=2)
+    assert not (tmp_path / "out").exists()
+    run("out", "--limit", 1)
+    assert json.loads((tmp_path / "out/run.json").read_text())["settings"]["nvjpeg"] is False

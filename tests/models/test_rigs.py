@@ -13,7 +13,7 @@ from bevperc import Camera, Engine
 from bevperc.generated import generated_frames
 from bevperc.models.images import ResizeImages
 from bevperc.runtime.transfer import Transfer
-from bevperc.runtime.validation import checked
+from bevperc.sensors.checker import FrameChecker
 from bevperc_plugins import use
 from tests.helpers import (
     TINY_FUSION,
@@ -110,6 +110,6 @@ def test_a_distorted_point_is_moved_to_where_a_pinhole_sees_it(x, y, k1, p1):
     config = sparse4d_config(cameras=["wide"])
     (frame,) = generated_frames(config, 1)
     frame.cameras["wide"] = Camera(image, [[250, 0, 160], [0, 250, 90], [0, 0, 1]], np.eye(4), [k1, 0, p1, 0, 0])
-    brightness = checked(frame, config.views, None).cameras["wide"].image[..., 0]
+    brightness = FrameChecker(config).check(frame).cameras["wide"].image[..., 0]
     centroid = [np.average(axis, weights=brightness) for axis in (columns, rows)]
     np.testing.assert_allclose(centroid, [160 + 250 * x, 90 + 250 * y], atol=0.2)

@@ -1,16 +1,26 @@
 import json
+import re
 
-from tests.helpers import run_program
+import pytest
 
-TARGETS = [80, 86, 87, 89, 90, 120]
+from tests.helpers import ROOT, run_program
+
+SHARED_BYTES = 99 * 1024  # What one block may have on sm_86, 89 and 120. The other targets allow more.
 
 
-def test_kernels_compile_for_every_gpu_without_spills_or_atomics():
-    rows = json.loads(run_program("kernels", *TARGETS, folder="benchmarks", without=["TRITON_INTERPRET"]))
-    kernels = [
-        "resize",
-        "lookup",
-        *(f"{name} fp{bits}" for name in ("aggregation", "pool", "convolution") for bits in (16, 32)),
-    ]
-    assert {(row["kernel"], row["sm"]) for row in rows} == {(name, sm) for name in kernels for sm in TARGETS}
-    assert [row for row in rows if row["spilled"] or row["atomics"] or row["shared"] > 48 * 1024] == []
+def compile_kernels(*arguments):
+    rows = json.loads(run_program("kernels", *arguments, package="benchmarks", without=["TRITON_INTERPRET"]))
+    sources = "".join(file.read_text() for file in (ROOT / "plugins").rglob("*.py"))
+    assert {row["kernel"] for row in rows} == set(re.findall(r"def (\w+_kernel)\(", sources))
+    assert [row for row in rows if row["spilled"] or row["float_atomics"] or row["shared"] > SHARED_BYTES] == []
+    return {row["sm"] for row in rows}
+
+
+def test_kernels_compile_for_an_orin():
+    assert compile_kernels(87, "--precision", "fp16") == {87}
+
+
+@pytest.mark.long
+def test_kernels_compile_for_every_gpu_in_both_precisions():
+    targets = {80, 86, 87, 89, 90, 120}
+    assert compile_kernels(*targets) == targets

@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from bevperc_plugins import deformable_aggregate as operator
 from tests.plugins.samples import PINHOLE, TOLERANCE, aggregation_inputs, assert_matches_reference, implementation
 
+PUBLISHED = {"cameras": 6, "levels": 4, "groups": 8, "group_width": 32, "height": 64, "width": 176}
+
 
 @pytest.fixture(scope="module", params=["cpu", "kernel"])
 def aggregate(request, device):
@@ -23,8 +25,23 @@ def test_reference_by_hand():
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
 def test_published_tile_sizes(aggregate, dtype):
-    sizes = {"cameras": 6, "levels": 4, "groups": 8, "group_width": 32, "height": 64, "width": 176}
-    assert assert_matches_reference(operator, aggregate, *aggregation_inputs(dtype, **sizes)).abs().max() > 0.1
+    """A position's last bit, times 176 columns, moves a sample by 1e-5 of a pixel, and a GPU rounds it otherwise.
+
+    So these points and matrices are short binary fractions, at depths that are powers of two: nothing is rounded.
+    """
+    inputs, attributes = aggregation_inputs(dtype, **PUBLISHED)
+    points, projections = inputs[1:3]
+    points[..., 2] = points[..., 2].sign() * points[..., 2].abs().log2().round().exp2()
+    points[..., :2], projections[:] = (256 * points[..., :2]).round() / 256, (32 * projections).round() / 32
+    projections[:, 2] = PINHOLE[2]
+    assert assert_matches_reference(operator, aggregate, inputs, attributes).abs().max() > 0.1
+
+
+def test_at_the_published_size_one_bit_of_a_position_outweighs_the_tolerance():
+    inputs, attributes = aggregation_inputs(**PUBLISHED)
+    before = operator.reference(*inputs, **attributes)
+    inputs[1] = inputs[1].nextafter(torch.tensor([torch.inf, torch.inf, -torch.inf]))
+    assert (operator.reference(*inputs, **attributes) - before).abs().max() > TOLERANCE[torch.float32]
 
 
 @given(

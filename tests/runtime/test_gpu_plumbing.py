@@ -29,9 +29,9 @@ def test_capture_follows_a_warm_up_and_says_when_it_fails(monkeypatch, caplog, f
 
     monkeypatch.setattr(torch.cuda, "CUDAGraph", mock.create_autospec(torch.cuda.CUDAGraph))
     monkeypatch.setattr(torch.cuda, "graph", mock.create_autospec(torch.cuda.graph, side_effect=recording))
-    replay = capture(lambda: events.append("compute"), stream=mock.Mock())
+    graph = capture(lambda: events.append("compute"), stream=mock.Mock())
     assert events == ["compute", "compute", "begin", "compute"]
-    assert replay is (None if fails else torch.cuda.CUDAGraph.return_value.replay)
+    assert graph is (None if fails else torch.cuda.CUDAGraph.return_value)
     assert ("plain launches" in caplog.text) == fails
 
 
@@ -60,3 +60,35 @@ def test_arrays_go_through_the_host_and_tensors_straight_to_the_device(monkeypat
     assert not staged.on_host.tensors["rows"][0].any()
     back = staged.download()
     assert (back["rows"].mean(1).tolist(), back["flag"], back["ids"].tolist()) == ([7, 9], True, [4, 5, 0])
+
+
+def test_large_pieces_leave_one_by_one_and_the_rest_together(monkeypatch):
+    monkeypatch.setattr(transfer, "Arena", lambda specs, device, pinned=False: Arena(specs, "cpu"))
+    specs = SPECS | {"rows": TensorSpec("uint8", (3, 400, 999)), "points": TensorSpec("float32", (99_999, 5))}
+    staged, sent = transfer.Transfer(specs, torch.device("cuda")), []
+    send = staged._send
+    staged._send = lambda target, source: sent.append(source.nbytes) or send(target, source)
+    rows = [np.full((400, 999), 7, np.uint8), None, np.full((300, 900), 9, np.uint8)]
+    staged.upload({"rows": rows, "points": np.ones((10, 5)), "flag": np.array([True])})
+    assert sent == [400 * 999, 300 * 999, 10 * 5 * 4, 2 * 256]
+    back = staged.download()
+    assert back["rows"].sum((1, 2)).tolist() == [7 * 400 * 999, 0, 9 * 300 * 900]
+    assert (back["points"].sum(), back["flag"]) == (50, True)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda array: array[:, ::-1],
+        lambda array: array.T.copy().T,
+        lambda array: array.astype(">f4"),
+        lambda array: np.frombuffer(array.tobytes()).reshape(array.shape),
+        lambda array: np.rec.fromarrays([array, array[:, 0]], [("xyz", "f4", 3), ("ring", "u2")])["xyz"],
+    ],
+    ids=["reversed", "column by column", "big-endian", "read-only", "a field of packed records"],
+)
+def test_any_layout_can_be_staged(layout):
+    source, target = layout(np.arange(12.0).reshape(4, 3)), torch.zeros(4, 3)
+    transfer.fill(target, source)
+    assert target.tolist() == source.tolist()

@@ -67,14 +67,14 @@ def test_same_bits_every_time(v3_bundle, backend, frames):
 
 
 @needs_gpu
-def test_a_frame_is_one_upload_one_replay_and_one_download(v3_bundle, device, frames):
+def test_a_frame_is_an_upload_for_each_camera_one_replay_and_one_download(v3_bundle, device, frames):
     with Engine(v3_bundle, "torch") as engine:
         engine.run(frames[0])
         with torch.profiler.profile() as profile:
             engine.run(frames[1])
     names = [event.name for event in profile.events()]
     counts = [sum(part in name for name in names) for part in ("HtoD", "cudaGraphLaunch", "DtoH", "LaunchKernel")]
-    assert counts == [1, 1, 1, 0]
+    assert counts == [len(engine.cameras) + 1, 1, 1, 0]
 
 
 @needs_gpu

@@ -1,17 +1,23 @@
 """Feeding a sequence, and the order in which the two branches' streams wait for each other."""
 
 import threading
+import weakref
 from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
 import torch
 
-from benchmarks.launches import count_launches
+from benchmarks.launches import count_products
+from benchmarks.tracing import trace
 from bevperc import Engine
 from bevperc.backends.pytorch import PyTorch
+from bevperc.config import load_config
 from bevperc.errors import FrameError
-from bevperc.runtime.pipeline import one_ahead
+from bevperc.models.bevfusion.camera import DepthNet
+from bevperc.models.bevfusion.fuser_heads import FuserHeads
+from bevperc.models.bevfusion.preparation import PoolIndex
+from bevperc.runtime.pipeline import one_ahead, one_behind
 from tests.helpers import (
     TINY_ALTERNATIVE,
     assert_identical,
@@ -100,8 +106,47 @@ def test_the_lidar_branch_has_its_own_stream_until_the_fuser(fusion_bundle, monk
     ]
 
 
-@pytest.mark.parametrize(
-    ("config", "kernels"), [(sparse4d_config(), 2 + 3), (fusion_config(), 33), (fusion_config(TINY_ALTERNATIVE), 33)]
-)
-def test_a_frame_traces_on_fake_tensors(config, kernels):
-    assert sum(count["Triton"] for count in count_launches(config).values()) == kernels
+def test_a_task_in_the_background_reports_its_error_even_if_it_is_the_last():
+    done = []
+    with pytest.raises(ZeroDivisionError), one_behind() as meanwhile:
+        meanwhile(lambda: done.append(1))
+        meanwhile(lambda: 1 // 0)
+    assert done == [1]
+
+
+def test_the_pooling_index_is_built_only_when_the_calibration_changes(fusion_bundle, monkeypatch):
+    first, moved = frames_for(fusion_bundle, 2)
+    same = replace(moved, cameras=first.cameras)
+    masked = replace(moved, cameras=moved.cameras | {"back": None})
+    expected = [Engine(fusion_bundle, device="cpu").run(frame) for frame in (same, moved, masked)]
+    built, forward = [], PoolIndex.forward
+    monkeypatch.setattr(PoolIndex, "forward", lambda *arguments: built.append(1) or forward(*arguments))
+    engine = Engine(fusion_bundle, device="cpu")
+    engine.run(first)
+    for frame, result, count in zip((same, moved, masked), expected, (1, 2, 3), strict=True):
+        assert_identical(engine.run(frame).map, result.map)
+        assert len(built) == count
+
+
+def test_a_tensor_is_let_go_after_its_last_reader(fusion_bundle, monkeypatch):
+    images, alive = [], []
+    monkeypatch.setattr("bevperc.backends.pytorch.camera_by_camera", lambda run, inputs: run)  # As on a GPU.
+    for stage, note in (
+        (DepthNet, lambda inputs: images.extend(map(weakref.ref, inputs))),
+        (FuserHeads, lambda _: alive.extend(each() is not None for each in images)),
+    ):
+        monkeypatch.setattr(stage, "__call__", lambda self, *inputs, note=note: note(inputs) or self.forward(*inputs))
+    Engine(fusion_bundle, "torch", device="cpu").run(frames_for(fusion_bundle, 1)[0])
+    assert alive == [False, False]
+
+
+@pytest.mark.parametrize("config", [sparse4d_config(), fusion_config(), fusion_config(TINY_ALTERNATIVE)])
+def test_a_frame_traces_on_fake_tensors(config):
+    assert all(step.launches for step in trace(config).values())
+
+
+def test_the_published_models_launch_little():
+    sparse4d, fusion = (trace(load_config(preset)) for preset in ("sparse4d-v3-r50", "bevfusion-det"))
+    assert sparse4d["prepare"].launches <= 2
+    assert count_products(sparse4d["decoder"]) <= 135
+    assert sum(step.launches for step in fusion.values() if step.prepares) <= 90

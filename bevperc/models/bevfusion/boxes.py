@@ -13,7 +13,8 @@ from bevperc.result import Boxes
 def finish_boxes(config: BevFusionConfig, results: Mapping[str, np.ndarray]) -> Boxes:
     head = config.detection
     assert head
-    raw_centers, sizes, rotation, velocities = np.split(results["boxes"], [3, 6, 8], axis=1)
+    columns = results["boxes"]
+    raw_centers, sizes, rotation, velocities = columns[:, :3], columns[:, 3:6], columns[:, 6:8], columns[:, 8:]
     bottoms = raw_centers - sizes * np.array([0, 0, 0.5], np.float32)
     if config.lineage == "mmdet3d":
         centers, yaws = raw_centers, np.arctan2(rotation[:, 0], rotation[:, 1])

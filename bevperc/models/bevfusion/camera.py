@@ -44,6 +44,19 @@ class ImageEncoder(Stage):
         return (features,)
 
 
+class FromOneChannel(nn.Conv2d):
+    """A 1x1 convolution of one channel. As a multiply and an add, `torch.compile` fuses it with what follows."""
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__(1, outputs, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if torch.onnx.is_in_onnx_export():
+            return super().forward(x)
+        assert self.bias is not None
+        return (x[:, 0, :, :, None] * self.weight.flatten() + self.bias).permute(0, 3, 1, 2)
+
+
 class DepthNet(Stage):
     """Each feature pixel's distribution over depth and its context, both channels-last."""
 
@@ -59,7 +72,9 @@ class DepthNet(Stage):
         if config.camera.lift == "depth-lss":
             self.inputs += ("depth_images",)
             self.dtransform = FromGeometry(
-                *conv_bn_relu(1, 8, 1, bias=True),
+                FromOneChannel(8),
+                nn.BatchNorm2d(8),
+                nn.ReLU(inplace=True),
                 *conv_bn_relu(8, 32, 5, stride=4, bias=True),
                 *conv_bn_relu(32, 64, 5, stride=2, bias=True),
             )

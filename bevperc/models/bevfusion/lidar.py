@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from bevperc.config import BevFusionConfig
 from bevperc.models.base import Stage
 from bevperc.models.bevfusion.blocks import LIDAR_EPS
-from bevperc.models.bevfusion.sites import Window
 from bevperc.models.bevfusion.voxels import STRIDED, SUBMANIFOLD, table_specs
-from bevperc_plugins import sparse_convolve
+from bevperc_plugins import Window, sparse_convolve
 
 
 class SparseConv(nn.Module):
@@ -18,6 +17,7 @@ class SparseConv(nn.Module):
 
     taps: Tensor
     shift: Tensor
+    folded_away = ("weight", "norm")
 
     def __init__(self, inputs: int, outputs: int, window: Window = SUBMANIFOLD, gain: float = 1.0) -> None:
         super().__init__()
@@ -31,7 +31,6 @@ class SparseConv(nn.Module):
         scale = norm.weight / (norm.running_var + norm.eps).sqrt()
         self.register_buffer("taps", (self.weight * scale).flatten(0, 2))
         self.register_buffer("shift", norm.bias - norm.running_mean * scale)
-        del self.weight, self.norm
 
     def forward(self, features: Tensor, neighbours: Tensor, count: Tensor, *residual: Tensor) -> Tensor:
         return sparse_convolve(features, neighbours, count, self.taps, self.shift, *residual)

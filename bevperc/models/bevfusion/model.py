@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from bevperc.config import BevFusionConfig
-from bevperc.frame import Array, Frame
+from bevperc.frame import Array, Camera, Frame
 from bevperc.models.base import Feed, Model, Motion, Preparation, Stage
 from bevperc.models.bevfusion import checkpoint
 from bevperc.models.bevfusion.boxes import finish_boxes
@@ -14,7 +14,7 @@ from bevperc.models.bevfusion.camera import BevPool, DepthNet, ImageEncoder
 from bevperc.models.bevfusion.fuser_heads import BOX_OUTPUTS, OWN_PREFIX, FuserHeads
 from bevperc.models.bevfusion.lidar import LidarEncoder
 from bevperc.models.bevfusion.lift import camera_matrices
-from bevperc.models.bevfusion.preparation import CameraPreparation, LidarPreparation
+from bevperc.models.bevfusion.preparation import CameraPreparation, LidarPreparation, PoolIndex
 from bevperc.models.bevfusion.voxels import levels
 from bevperc.models.images import ResizeImages
 from bevperc.result import Map, Result
@@ -30,6 +30,7 @@ class BevFusion(Model):
     def __init__(self, config: BevFusionConfig) -> None:
         self.config = config
         self.images = ResizeImages(config) if config.camera else None
+        self.levels = levels(config) if config.lidar else []
         self.inputs, self.prepared, self.state = {}, {}, {}
         for step in self.preparations().values():
             self.inputs, self.prepared = {**self.inputs, **step.input_specs}, {**self.prepared, **step.output_specs}
@@ -46,7 +47,6 @@ class BevFusion(Model):
         feed: dict[str, Array] = {}
         if self.images:
             feed |= self.images.feed(frame.cameras)
-            feed["camera_matrices"] = [camera_matrices(frame.cameras[name]) for name in self.config.cameras]
         if self.config.cloud:
             points, capacity = frame.points, self.config.max_points
             assert points is not None
@@ -56,8 +56,15 @@ class BevFusion(Model):
             feed["points"], feed["point_count"] = points[:capacity], np.array([len(points)])
         return feed
 
+    def feed_calibration(self, cameras: Mapping[str, Camera | None]) -> Feed:
+        if not self.config.camera:
+            return {}
+        return {"camera_matrices": camera_matrices([cameras[name] for name in self.config.cameras])}
+
     def preparations(self) -> dict[str, Preparation]:
-        steps: dict[str, Preparation] = {"prepare": CameraPreparation(self.config)} if self.config.camera else {}
+        steps: dict[str, Preparation] = {}
+        if self.config.camera:
+            steps |= {"pool_index": PoolIndex(self.config), "prepare": CameraPreparation(self.config)}
         return steps | ({"prepare_lidar": LidarPreparation(self.config)} if self.config.lidar else {})
 
     def stages(self) -> dict[str, Stage]:
@@ -100,7 +107,7 @@ class BevFusion(Model):
         if count := results["points_not_finite"].item():
             yield f"{count} points with NaN or infinity were dropped."
         if config.lidar:
-            for index, (needed, level) in enumerate(zip(results["sites_needed"].tolist(), levels(config), strict=True)):
+            for index, (needed, level) in enumerate(zip(results["sites_needed"].tolist(), self.levels, strict=True)):
                 what = f"sites after strided layer {index}" if index else "voxels"
                 setting = f"site_capacity[{index - 1}]" if index else "max_voxels"
                 if needed > level.capacity:

@@ -1,4 +1,4 @@
-"""BEVFusion's first steps, one for each branch: resized images and every index table, built on the device."""
+"""BEVFusion's first steps: resized images and every index table, built on the device."""
 
 import math
 
@@ -7,62 +7,94 @@ from torch import Tensor, nn
 
 from bevperc.config import BevFusionConfig
 from bevperc.models.base import Preparation
-from bevperc.models.bevfusion.lift import DepthImages, PoolIndex
+from bevperc.models.bevfusion.lift import frustum_axes, pool_grid, view_table
 from bevperc.models.bevfusion.voxels import VoxelTables, table_specs
 from bevperc.models.images import ResizeImages
 from bevperc.tensors import TensorSpec
-from bevperc_plugins.capacity import working_rows
+from bevperc_plugins import Frustum, draw_depths, find_usable_points, index_frustum
 
 COUNT = TensorSpec("int32", (1,))
 TALLY_SPECS = {"points_given": COUNT, "points_not_finite": COUNT}
 
 
-class UsablePoints(nn.Module):
-    """The rows to work on, which of them count, and the tensors of `TALLY_SPECS`."""
+def _matrix_specs(config: BevFusionConfig) -> dict[str, TensorSpec]:
+    return {"camera_matrices": TensorSpec("float32", (len(config.cameras), 2, 3, 4))}
 
-    lowest: Tensor
-    highest: Tensor
+
+class PoolIndex(Preparation):
+    """Sorts the frustum points by the cell that they fall in."""
+
+    calibration_only = True
+    u_depth: Tensor
+    v_depth: Tensor
+    depths: Tensor
+    cell_size: Tensor
+    corner: Tensor
 
     def __init__(self, config: BevFusionConfig) -> None:
         super().__init__()
-        for name, ends in zip(("lowest", "highest"), torch.tensor(config.range.spans).T, strict=True):
-            self.register_buffer(name, ends.clone())
+        u, v, depths = frustum_axes(config)
+        top, left, scale = view_table(config).T[:, :, None]
+        self.register_buffer("u_depth", (((u + left) * (1 / scale))[:, None, :, None] * depths).contiguous())
+        self.register_buffer("v_depth", (((v + top) * (1 / scale))[:, :, None, None] * depths).contiguous())
+        self.register_buffer("depths", depths)
+        size, first_center, _ = pool_grid(config)
+        self.register_buffer("cell_size", size)
+        self.register_buffer("corner", first_center - size / 2)
+        self.shape = config.pool_shape
+        outputs = {
+            "pool_order": TensorSpec("int32", (len(config.cameras) * len(v) * len(u) * len(depths),)),
+            "pool_ends": TensorSpec("int32", (math.prod(self.shape),)),
+        }
+        self.declare(_matrix_specs(config), outputs)
+
+    def forward(self, matrices: Tensor) -> tuple[Tensor, Tensor]:
+        frustum = Frustum(self.u_depth, self.v_depth, self.depths)
+        return index_frustum(matrices[:, 0], frustum, self.corner, self.cell_size, self.shape)
+
+
+class UsablePoints(nn.Module):
+    """The rows to work on, which of them count, and the tensors of `TALLY_SPECS`."""
+
+    bounds: Tensor
+
+    def __init__(self, config: BevFusionConfig) -> None:
+        super().__init__()
+        self.register_buffer("bounds", torch.tensor(config.range.spans).T.contiguous())
         points = TensorSpec("float32", (config.max_points, len(config.points.columns)))
         self.input_specs = {"points": points, "point_count": COUNT}
 
     def forward(self, points: Tensor, count: Tensor) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor]]:
-        points = points[: working_rows(count, len(points))]
-        present = torch.arange(len(points), device=points.device) < count  # The rest are an earlier frame's.
-        finite = points.isfinite().all(1)
-        usable = present & finite & ((points[:, :3] > self.lowest) & (points[:, :3] < self.highest)).all(1)
-        return points, usable, (count, (present & ~finite).sum(0, keepdim=True, dtype=torch.int32))
+        points, usable, not_finite = find_usable_points(points, count, self.bounds)
+        return points, usable, (count, not_finite)
 
 
 class CameraPreparation(Preparation):
+    """The resized images and, for a lift that reads points, the depth images."""
+
+    views: Tensor
+
     def __init__(self, config: BevFusionConfig) -> None:
         super().__init__()
         assert config.camera and config.images
-        cameras = len(config.cameras)
-        self.images, self.pool_index = ResizeImages(config), PoolIndex(config)
-        inputs = self.images.input_specs | {"camera_matrices": TensorSpec("float32", (cameras, 2, 3, 4))}
-        outputs = self.images.output_specs | {
-            "pool_order": TensorSpec("int32", (cameras * math.prod(config.feature_size) * config.camera.bins,)),
-            "pool_ends": TensorSpec("int32", (math.prod(config.pool_shape),)),
-        }
+        self.images, self.size = ResizeImages(config), config.images.input_size
+        inputs, outputs = dict(self.images.input_specs), dict(self.images.output_specs)
         if config.camera.lift == "depth-lss":
-            self.usable_points, self.depth_images = UsablePoints(config), DepthImages(config)
-            inputs |= self.usable_points.input_specs
-            outputs["depth_images"] = TensorSpec("float32", (cameras, 1, *config.images.input_size))
+            self.usable_points = UsablePoints(config)
+            self.register_buffer("views", view_table(config))
+            inputs |= _matrix_specs(config) | self.usable_points.input_specs
+            outputs["depth_images"] = TensorSpec("float32", (len(config.cameras), 1, *self.size))
             outputs |= {} if config.lidar else TALLY_SPECS
         self.declare(inputs, outputs)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         given = dict(zip(self.inputs, inputs, strict=True))
-        made = [*self.images.run(given).values(), *self.pool_index(given["camera_matrices"][:, 0])]
+        made = self.images.run(given)
         if "points" in given:
             points, usable, tallies = self.usable_points(given["points"], given["point_count"])
-            made += [self.depth_images(points, usable, given["camera_matrices"][:, 1]), *tallies]
-        return tuple(made[: len(self.outputs)])
+            made["depth_images"] = draw_depths(points, usable, given["camera_matrices"][:, 1], self.views, self.size)
+            made |= zip(TALLY_SPECS, tallies, strict=True)
+        return tuple(made[name] for name in self.outputs)
 
 
 class LidarPreparation(Preparation):

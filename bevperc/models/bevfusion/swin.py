@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bevperc.config.bevfusion import SwinConfig
+from bevperc_plugins import attend_in_windows
 
 PATCH = 4
 MASKED = -100.0
@@ -55,14 +56,8 @@ class WindowAttention(nn.Module):
         self.register_buffer("logit_bias", bias.contiguous()[None], persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        _, count, width = tokens.shape
-        row = width // self.heads
-        qkv = self.qkv(F.pad(tokens, (0, 0, 0, 1))).view(-1, (count + 1) * 3 * self.heads, row)
-        q, k, v = (
-            qkv.index_select(1, self.into_windows[part]).view(-1, *self.logit_bias.shape[1:3], row) for part in range(3)
-        )
-        attended = F.scaled_dot_product_attention(q, k, v, self.logit_bias).reshape(-1, self.into_windows.shape[1], row)
-        return self.proj(attended.index_select(1, self.out_of_windows).view(-1, count, width))
+        qkv = self.qkv(F.pad(tokens, (0, 0, 0, 1)))
+        return self.proj(attend_in_windows(qkv, self.into_windows, self.out_of_windows, self.logit_bias))
 
 
 class Block(nn.Module):

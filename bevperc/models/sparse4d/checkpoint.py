@@ -26,7 +26,7 @@ RENAMES = {
     r"^image_encoder\.backbone\.": "img_backbone.",
     r"^image_encoder\.(\w+_convs\.\d)\.": r"img_neck.\1.conv.",
     r"^decoder\.(anchor|instance_feature)$": r"head.instance_bank.\1",
-    r"^decoder\.embedding_way\.": "head.",
+    r"^decoder\.widening\.": "head.",
     r"^decoder\.first_classes\.": "head.layers.{first}.cls_layers.",
     r"^decoder\.last_classes\.": "head.layers.{last}.cls_layers.",
     r"^decoder\.quality\.": "head.layers.{last}.quality_layers.",

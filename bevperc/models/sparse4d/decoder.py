@@ -1,5 +1,8 @@
 """Sparse4D's second stage: from image features and the bank to boxes and the next bank."""
 
+from collections.abc import Iterable
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -7,49 +10,21 @@ from bevperc.config import Sparse4DConfig
 from bevperc.models.attention import Attention
 from bevperc.models.base import RowSet, Stage
 from bevperc.models.sparse4d import anchors
+from bevperc.models.sparse4d.attention import AddedAttention, JoinedAttention, Widening
 from bevperc.models.sparse4d.bank import Bank, bank_state
-from bevperc.models.sparse4d.layers import Aggregation, AnchorEncoder, FeedForward, Refinement, score_head
+from bevperc.models.sparse4d.layers import (
+    Aggregation,
+    AnchorEncoder,
+    CameraLogits,
+    FeedForward,
+    Refinement,
+    Views,
+    score_head,
+)
 
 
 def box_outputs(config: Sparse4DConfig) -> tuple[str, ...]:
     return ("boxes", "scores", "labels", *(("class_scores", "track_ids") if config.tracks else ()))
-
-
-class AddedEmbedding(nn.Module):
-    """v2's way into and out of attention: the anchor's embedding is added to the feature."""
-
-    def key(self, feature: Tensor, embedding: Tensor) -> Tensor:
-        return feature + embedding
-
-    def value(self, feature: Tensor) -> Tensor:
-        return feature
-
-    def value_without_bank(self, feature: Tensor, query: Tensor) -> Tensor:
-        return feature
-
-    def output(self, feature: Tensor, query: Tensor, attended: Tensor) -> Tensor:
-        return feature + attended
-
-
-class JoinedEmbedding(nn.Module):
-    """v3's way: the embedding is joined to the feature, so attention runs at twice the width."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.fc_before = nn.Linear(width, 2 * width, bias=False)
-        self.fc_after = nn.Linear(2 * width, width, bias=False)
-
-    def key(self, feature: Tensor, embedding: Tensor) -> Tensor:
-        return torch.cat([feature, embedding], dim=1)
-
-    def value(self, feature: Tensor) -> Tensor:
-        return self.fc_before(feature)
-
-    def value_without_bank(self, feature: Tensor, query: Tensor) -> Tensor:
-        return query  # Here alone `fc_before` is skipped; the weights were trained that way.
-
-    def output(self, feature: Tensor, query: Tensor, attended: Tensor) -> Tensor:
-        return self.fc_after(query + attended)
 
 
 class Layer(nn.Module):
@@ -63,14 +38,23 @@ class Layer(nn.Module):
         self.refinement = Refinement(config.width)
 
     def forward(
-        self, feature: Tensor, anchor: Tensor, embedding: Tensor, pyramid: Tensor, projections: Tensor, interval: Tensor
+        self,
+        feature: Tensor,
+        anchor: Tensor,
+        embedding: Tensor,
+        aim: tuple[Tensor, Tensor],
+        views: Views,
+        interval: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        feature = self.ffn_norm(self.ffn(self.aggregation(feature, anchor, embedding, pyramid, projections)))
+        feature = self.ffn_norm(self.ffn(self.aggregation(feature, aim, views)))
         return feature, self.refinement(feature, anchor, embedding, interval)
 
 
 class TemporalLayer(Layer):
     """A later layer, whose instances first attend to the bank and to each other."""
+
+    attention: AddedAttention | JoinedAttention
+    folded_away = ("bank_attention", "self_attention")
 
     def __init__(self, config: Sparse4DConfig) -> None:
         super().__init__(config)
@@ -79,23 +63,17 @@ class TemporalLayer(Layer):
         self.self_attention = Attention(width, config.heads)
         self.attention_norm = nn.LayerNorm(config.width)
 
-    def attend(
-        self, feature: Tensor, embedding: Tensor, bank: Bank, bank_values: Tensor, way: AddedEmbedding | JoinedEmbedding
-    ) -> Tensor:
-        # The bank's instances fill the first slots, so those slots' embeddings serve as its own.
-        query = way.key(feature, embedding)
-        keys = way.key(bank.memory(bank.features, feature), embedding)
-        values = bank.memory(bank_values, way.value_without_bank(feature, query))
-        feature = way.output(feature, query, self.bank_attention(query, keys, values, bank.padding_bias(len(keys))))
-
-        query = way.key(feature, embedding)
-        feature = way.output(feature, query, self.self_attention(query, query, way.value(feature)))
-        return self.attention_norm(feature)
+    def fold_attention(self, widening: Widening | None) -> None:
+        both = self.bank_attention, self.self_attention
+        self.attention = JoinedAttention(*both, widening) if widening else AddedAttention(*both)
 
 
 class Decoder(Stage):
     first_embedding: Tensor
-    exact = ("anchor",)
+    first_points: Tensor
+    first_logits: Tensor
+    pixels_to_unit: Tensor
+    exact = ("anchor", "first_points", "pixels_to_unit")
 
     def __init__(self, config: Sparse4DConfig) -> None:
         super().__init__()
@@ -114,15 +92,25 @@ class Decoder(Stage):
         self.anchor = nn.Parameter(anchors.random_anchors(config.instances))
         self.instance_feature = nn.Parameter(torch.randn(config.instances, width))
         self.anchor_encoder = AnchorEncoder(config)
-        self.embedding_way = JoinedEmbedding(width) if config.version == 3 else AddedEmbedding()
+        self.widening = Widening(width) if config.version == 3 else None
         self.layers = nn.ModuleList([Layer(config), *(TemporalLayer(config) for _ in range(config.layers - 1))])
         self.first_classes = score_head(width, classes)
         self.last_classes = score_head(width, classes)
         if self.tracks:
             self.quality = score_head(width, 2)
+        rows, columns = config.images.input_size
+        self.register_buffer("pixels_to_unit", 1 / torch.tensor([[columns], [rows], [1]]), persistent=False)
 
     def fold(self) -> None:
-        self.register_buffer("first_embedding", self.anchor_encoder(self.anchor), persistent=False)
+        first, *later = cast(Iterable[TemporalLayer], self.layers)
+        self.camera_logits = CameraLogits([layer.aggregation for layer in (first, *later)])
+        for layer in later:
+            layer.fold_attention(self.widening)
+        # The first layer's instances are learnt, so where they look is known before any frame.
+        embedding = self.anchor_encoder(self.anchor)
+        points, logits = first.aggregation.aim(self.instance_feature, self.anchor, embedding)
+        for name, value in {"first_embedding": embedding, "first_points": points, "first_logits": logits}.items():
+            self.register_buffer(name, value, persistent=False)
 
     def forward(
         self,
@@ -140,17 +128,21 @@ class Decoder(Stage):
         carried = anchors.carry_forward(bank_anchors, seconds, previous_to_current, swap_yaw=self.tracks)
         bank_features = bank_features.to(pyramid.dtype)
         bank = Bank(bank_filled, bank_features, carried, bank_confidences)
-        bank_values = self.embedding_way.value(bank_features)
-        scene = pyramid, projections, torch.where(seconds == 0, self.config.default_interval, seconds)
+        bank_values = self.widening.fc_before(bank_features) if self.widening else bank_features
+        interval = torch.where(seconds == 0, self.config.default_interval, seconds)
+        to_unit, camera_logits = projections * self.pixels_to_unit, self.camera_logits(projections)
+        views = [Views(pyramid, to_unit, camera_logits[index]) for index in range(len(self.layers))]
 
         first, *later = self.layers
-        feature, anchor = first(self.instance_feature, self.anchor, self.first_embedding, *scene)
+        aim = self.first_points, self.first_logits
+        feature, anchor = first(self.instance_feature, self.anchor, self.first_embedding, aim, views[0], interval)
         feature, anchor = bank.merge(feature, anchor, self.first_classes(feature).float().amax(1))
-        for layer in later:
+        for layer, own_views in zip(later, views[1:], strict=True):
             assert isinstance(layer, TemporalLayer)
             embedding = self.anchor_encoder(anchor)
-            feature = layer.attend(feature, embedding, bank, bank_values, self.embedding_way)
-            feature, anchor = layer(feature, anchor, embedding, *scene)
+            feature = layer.attention_norm(layer.attention(feature, embedding, bank, bank_values))
+            aim = layer.aggregation.aim(feature, anchor, embedding)
+            feature, anchor = layer(feature, anchor, embedding, aim, own_views, interval)
 
         logits = self.last_classes(feature).float()
         confidence = logits.amax(1).sigmoid()

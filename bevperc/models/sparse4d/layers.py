@@ -1,14 +1,17 @@
 """The parts of a Sparse4D decoder layer. Every tensor has one row per instance unless it says otherwise."""
 
 import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from bevperc.config import Sparse4DConfig
-from bevperc.models.half import FromGeometry
 from bevperc.models.sparse4d import anchors
 from bevperc.models.sparse4d.image_encoder import FIRST_STRIDE, LEVELS
+from bevperc.models.sparse4d.products import BatchedMlps, JoinedLinears
 from bevperc_plugins import deformable_aggregate
 
 MASKED = -1e4  # A logit whose share of a softmax is exactly zero.
@@ -31,66 +34,94 @@ def score_head(width: int, outputs: int) -> nn.Sequential:
 class AnchorEncoder(nn.Module):
     """Embeds each part of an anchor apart. v3 joins the four embeddings; v2 mixes their sum."""
 
+    folded_away = ("pos_fc", "size_fc", "yaw_fc", "vel_fc")
+
     def __init__(self, config: Sparse4DConfig) -> None:
         super().__init__()
         width, joined = config.width, config.version == 3
         widths = [width // 2, width // 8, width // 8, width // 4] if joined else [width] * 4
         self.pos_fc, self.size_fc, self.yaw_fc, self.vel_fc = (
-            FromGeometry(*mlp(inputs, outputs, rounds=4 if joined else 2))
+            mlp(inputs, outputs, rounds=4 if joined else 2)
             for inputs, outputs in zip(anchors.PARTS, widths, strict=True)
         )
         self.output_fc = None if joined else mlp(width, width, rounds=2)
 
+    def fold(self) -> None:
+        stacks = self.pos_fc, self.size_fc, self.yaw_fc, self.vel_fc
+        self.parts = BatchedMlps(stacks, [0, *accumulate(anchors.PARTS[:-1])], anchors.LENGTH)
+
     def forward(self, anchor: Tensor) -> Tensor:
-        center, size, yaw, velocity = anchor.split(anchors.PARTS, dim=1)
-        parts = [self.pos_fc(center), self.size_fc(size), self.yaw_fc(yaw), self.vel_fc(velocity)]
+        parts = self.parts(anchor)
         if self.output_fc is None:
-            return torch.cat(parts, dim=1)
-        return self.output_fc(parts[0] + parts[1] + parts[2] + parts[3])
+            return torch.cat([parts[index, :, :width] for index, width in enumerate(self.parts.widths)], dim=1)
+        return self.output_fc(parts.sum(0))
+
+
+class Views(NamedTuple):
+    """What one layer knows of the cameras."""
+
+    pyramid: Tensor
+    projections: Tensor  # Onto an image that spans 0 to 1.
+    logits: Tensor
 
 
 class Aggregation(nn.Module):
     """Gathers image features from key points around each anchor."""
 
     fix_scale: Tensor
-    pixels_to_unit: Tensor
-    exact = ("fix_scale", "pixels_to_unit")
+    exact = ("fix_scale",)
+    folded_away = ("camera_encoder",)  # Into `CameraLogits`.
 
     def __init__(self, config: Sparse4DConfig) -> None:
         super().__init__()
         self.register_buffer("fix_scale", torch.tensor(config.key_points.fixed, dtype=torch.float32))
         self.logit_shape = LEVELS, len(config.key_points.fixed) + config.key_points.learned, config.groups
         self.learnable_fc = nn.Linear(config.width, config.key_points.learned * 3)
-        self.camera_encoder = FromGeometry(*mlp(12, config.width, rounds=2))
+        self.camera_encoder = mlp(12, config.width, rounds=2)
         self.weights_fc = nn.Linear(config.width, math.prod(self.logit_shape))
         self.output_proj = nn.Linear(config.width, config.width)
         height, width = config.images.input_size
         self.first_level = {"height": math.ceil(height / FIRST_STRIDE), "width": math.ceil(width / FIRST_STRIDE)}
-        self.register_buffer("pixels_to_unit", 1 / torch.tensor([[width], [height], [1]]), persistent=False)
 
-    def forward(
-        self, feature: Tensor, anchor: Tensor, embedding: Tensor, pyramid: Tensor, projections: Tensor
-    ) -> Tensor:
+    def aim(self, feature: Tensor, anchor: Tensor, embedding: Tensor) -> tuple[Tensor, Tensor]:
+        """Each instance's key points, and its part of their logits."""
         learned = self.learnable_fc(feature).float().sigmoid().view(len(anchor), -1, 3) - 0.5
         offsets = torch.cat([self.fix_scale.expand(len(anchor), -1, -1), learned], dim=1)
-        # `weights_fc` of instance plus camera is linear, so each is multiplied once, not once per pair.
-        instance_logits = self.weights_fc(feature + embedding)
-        camera_logits = self.camera_encoder(projections.flatten(1)) @ self.weights_fc.weight.T
-        # A masked camera's projection is zero, so it sees nothing. Nor may it take weight from the others.
-        camera_logits = camera_logits.where(projections.flatten(1).abs().amax(1, keepdim=True) > 0, MASKED)
+        return anchors.key_points(anchor, offsets), self.weights_fc(feature + embedding).view(-1, *self.logit_shape)
+
+    def forward(self, feature: Tensor, aim: tuple[Tensor, Tensor], views: Views) -> Tensor:
+        points, instance_logits = aim
+        camera_logits = views.logits.view(-1, *self.logit_shape)
         sampled = deformable_aggregate(
-            pyramid,
-            anchors.key_points(anchor, offsets),
-            projections * self.pixels_to_unit,
-            instance_logits.view(-1, *self.logit_shape),
-            camera_logits.view(-1, *self.logit_shape),
-            **self.first_level,
+            views.pyramid, points, views.projections, instance_logits, camera_logits, **self.first_level
         )
         return torch.cat([self.output_proj(sampled), feature], dim=1)
 
 
+class CameraLogits(nn.Module):
+    """The cameras' part of every layer's logits: `[layers, cameras, logits]`.
+
+    Upstream applies `weights_fc` to instance plus camera. It is linear, so each is multiplied once, not once per pair.
+    """
+
+    weights: Tensor
+
+    def __init__(self, aggregations: Sequence[Aggregation]) -> None:
+        super().__init__()
+        self.encoders = BatchedMlps([each.camera_encoder for each in aggregations], [0] * len(aggregations), 12)
+        weights = torch.stack([each.weights_fc.weight.T for each in aggregations])
+        self.register_buffer("weights", weights, persistent=False)
+
+    def forward(self, projections: Tensor) -> Tensor:
+        logits = self.encoders(projections.flatten(1)) @ self.weights
+        # A masked camera's projection is zero, so it sees nothing. Nor may it take weight from the others.
+        return logits.where(projections.flatten(1).abs().amax(1, keepdim=True) > 0, MASKED)
+
+
 class FeedForward(nn.Module):
     """Halves the width again after the aggregation."""
+
+    folded_away = ("expand", "identity_fc")
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -99,9 +130,12 @@ class FeedForward(nn.Module):
         self.contract = nn.Linear(4 * width, width)
         self.identity_fc = nn.Linear(2 * width, width)
 
+    def fold(self) -> None:
+        self.expand_skip = JoinedLinears(*((each.weight, each.bias) for each in (self.expand, self.identity_fc)))
+
     def forward(self, x: Tensor) -> Tensor:
-        x = self.pre_norm(x)
-        return self.identity_fc(x) + self.contract(self.expand(x).relu())
+        hidden, skip = self.expand_skip(self.pre_norm(x))
+        return skip + self.contract(hidden.relu())
 
 
 class Refinement(nn.Module):

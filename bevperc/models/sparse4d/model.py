@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from bevperc.config import Sparse4DConfig
-from bevperc.frame import Frame
+from bevperc.frame import Camera, Frame
 from bevperc.models.base import Feed, Model, Motion, Preparation, Stage
 from bevperc.models.images import ResizeImages, projection
 from bevperc.models.sparse4d import checkpoint
@@ -15,6 +15,8 @@ from bevperc.models.sparse4d.decoder import Decoder, box_outputs
 from bevperc.models.sparse4d.image_encoder import ImageEncoder
 from bevperc.result import Boxes, Result
 from bevperc.tensors import Tensors, TensorSpec
+
+MASKED = np.zeros((3, 4))  # A projection that sees nothing.
 
 
 class Sparse4D(Model):
@@ -37,14 +39,16 @@ class Sparse4D(Model):
         self.results = box_outputs(config)
 
     def feed(self, frame: Frame, motion: Motion | None) -> Feed:
-        cameras = [(view, frame.cameras[name]) for name, view in self.views.items()]
         return {
             **self.images.feed(frame.cameras),
-            "projections": [projection(view, camera) if camera else np.zeros((3, 4)) for view, camera in cameras],
             "seconds": np.array([motion.seconds if motion else 0.0]),
             "previous_to_current": motion.previous_to_current[:3] if motion else np.eye(3, 4),
             "bank_filled": np.array([motion is not None]),
         }
+
+    def feed_calibration(self, cameras: Mapping[str, Camera | None]) -> Feed:
+        pairs = [(view, cameras[name]) for name, view in self.views.items()]
+        return {"projections": np.array([projection(view, camera) if camera else MASKED for view, camera in pairs])}
 
     def preparations(self) -> dict[str, Preparation]:
         return {"prepare": ResizeImages(self.config)}

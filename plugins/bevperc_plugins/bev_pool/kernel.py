@@ -4,8 +4,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-POINT_BLOCK = 16  # The published grid has 19 points to an occupied cell, on average.
-WARPS = 4  # With two, 80 channels spill registers.
+# Most cells have a few points or none. On an H100, four warps with 16 points took six times as long.
+POINT_BLOCK, WARPS = 8, 1
+WIDEST_CHANNEL_BLOCK = 128  # Any wider, and one warp's registers could not hold the sums.
 
 
 @triton.jit
@@ -23,7 +24,7 @@ def pool_kernel(
     cell = tl.program_id(0)
     start = tl.load(ends + cell - 1, cell > 0, 0)
     end = tl.load(ends + cell)
-    channel = tl.arange(0, CHANNEL_BLOCK)[None, :]
+    channel = tl.program_id(1) * CHANNEL_BLOCK + tl.arange(0, CHANNEL_BLOCK)[None, :]
     sums = tl.zeros((POINT_BLOCK, CHANNEL_BLOCK), tl.float32)
     while start < end:
         position = start + tl.arange(0, POINT_BLOCK)[:, None]
@@ -38,5 +39,7 @@ def pool_kernel(
 
 def launch(output: Tensor, context: Tensor, depth: Tensor, order: Tensor, ends: Tensor) -> None:
     cells, channels = output.shape
-    sizes = {"BINS": depth.shape[1], "CHANNELS": channels, "CHANNEL_BLOCK": triton.next_power_of_2(channels)}
-    pool_kernel[(cells,)](output, context, depth, order, ends, **sizes, POINT_BLOCK=POINT_BLOCK, num_warps=WARPS)
+    block = min(triton.next_power_of_2(channels), WIDEST_CHANNEL_BLOCK)
+    pool_kernel[cells, triton.cdiv(channels, block)](
+        output, context, depth, order, ends, depth.shape[1], channels, block, POINT_BLOCK, num_warps=WARPS
+    )

@@ -5,14 +5,12 @@ import triton.language as tl
 from torch import Tensor
 
 from bevperc_plugins.deformable_aggregation import reference
+from bevperc_plugins.projection.kernel import transform
 
 MIN_DEPTH = tl.constexpr(reference.MIN_DEPTH)
-WARPS = 8  # The published 16 x 256 tile is then 16 sums a thread, which spills on no target.
-
-
-@triton.jit
-def _dot_row(row: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor) -> tl.tensor:
-    return tl.load(row) * x + tl.load(row + 1) * y + tl.load(row + 2) * z + tl.load(row + 3)
+# For the published 16 x 256 tile, that is four warps in fp16, which an H100 ran fastest, and eight in fp32.
+TILE_BYTES_PER_WARP = 2048
+FEWEST_WARPS, MOST_WARPS = 4, 16
 
 
 @triton.jit
@@ -71,9 +69,9 @@ def aggregation_kernel(
     sums = tl.zeros((POINT_BLOCK, GROUP_BLOCK, WIDTH_BLOCK), tl.float32)
     for view in range(CAMERAS):
         matrix = projections + view * 12
-        depth = tl.maximum(_dot_row(matrix + 8, x, y, z), MIN_DEPTH)
-        u = _dot_row(matrix, x, y, z) / depth
-        v = _dot_row(matrix + 4, x, y, z) / depth
+        depth = tl.maximum(transform(matrix + 8, x, y, z), MIN_DEPTH)
+        u = transform(matrix, x, y, z) / depth
+        v = transform(matrix + 4, x, y, z) / depth
         visible = is_point & (u > 0) & (u < 1) & (v > 0) & (v < 1)
         if tl.max(visible.to(tl.int32)) > 0:
             u = tl.where(visible, u, 0.0)
@@ -105,6 +103,8 @@ def launch(*tensors: Tensor, height: int, width: int) -> None:
     _, features, _, _, instance_logits, _ = tensors
     cameras, pixels, channels = features.shape
     instances, levels, points, groups = instance_logits.shape
+    point_block, group_block, width_block = map(triton.next_power_of_2, (points, groups, channels // groups))
+    tile_bytes = point_block * group_block * width_block * features.element_size()
     aggregation_kernel[(instances,)](
         *tensors,
         CAMERAS=cameras,
@@ -115,8 +115,8 @@ def launch(*tensors: Tensor, height: int, width: int) -> None:
         POINTS=points,
         GROUPS=groups,
         GROUP_WIDTH=channels // groups,
-        POINT_BLOCK=triton.next_power_of_2(points),
-        GROUP_BLOCK=triton.next_power_of_2(groups),
-        WIDTH_BLOCK=triton.next_power_of_2(channels // groups),
-        num_warps=WARPS,
+        POINT_BLOCK=point_block,
+        GROUP_BLOCK=group_block,
+        WIDTH_BLOCK=width_block,
+        num_warps=min(max(tile_bytes // TILE_BYTES_PER_WARP, FEWEST_WARPS), MOST_WARPS),
     )

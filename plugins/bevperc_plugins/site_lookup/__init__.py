@@ -1,4 +1,4 @@
-"""Finding sparse sites by key, which is all that a neighbour table is.
+"""Finding sparse sites by key, from which the reference and the CPU path build their neighbour tables.
 
     keys     [sites]    int32, ascending. Key `i` is row `i + 1` of the features
     starts   [rows]     int32. A negative one finds nothing
@@ -15,12 +15,5 @@ from bevperc_plugins.site_lookup import cpu, reference
 
 
 def find_rows(keys: Tensor, starts: Tensor, offsets: Tensor, height: int) -> Tensor:
-    match implementation_for(keys.device):
-        case "reference":
-            return reference.find_rows(keys, starts, offsets, height)
-        case "cpu":
-            return reference.find_rows(keys, starts, offsets, height, cpu.search)
-        case "kernel":
-            from bevperc_plugins.site_lookup import kernel  # The CPU path needs no Triton.
-
-            return kernel.find_rows(keys, starts, offsets, height)
+    search = cpu.search if implementation_for(keys.device) == "cpu" else reference.SEARCH
+    return reference.find_rows(keys, starts, offsets, height, search)

@@ -1,4 +1,4 @@
-"""The oracle for the other implementations."""
+"""The lookup, given a search for the first key of each column."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,13 +1,33 @@
-"""The GPU path, an implicit GEMM: each program gathers and multiplies for one tile of the output."""
+"""The GPU path, an implicit GEMM: each program gathers and multiplies for one tile of the output.
 
+Taps and input channels are one flat axis, the depth. A single loop over it is what Triton can pipeline.
+"""
+
+from typing import NamedTuple
+
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-ROW_BLOCK = 64
 SMALLEST_BLOCK = 16  # Of a `tl.dot`.
 WIDEST_OUTPUT_BLOCK = 128
-INPUT_BLOCK_BYTES = 64  # 32 halves or 16 floats.
+
+
+class Tile(NamedTuple):
+    rows: int
+    depth: int
+    stages: int
+    warps: int = 4
+
+
+def choose_tile(inputs: int, output_block: int, dtype: torch.dtype) -> Tile:
+    """The fp16 tiles are the fastest on an H100. Each also fits the 99 KB of shared memory of sm_86, 89 and 120."""
+    if inputs <= 16 and output_block <= 32:
+        return Tile(rows=128, depth=16, stages=2)
+    if dtype == torch.float32:  # Without tensor cores, a thread's registers hold at most 32 sums.
+        return Tile(rows=64, depth=16, stages=3, warps=8 if output_block == WIDEST_OUTPUT_BLOCK else 4)
+    return Tile(rows=64, depth=64, stages=5) if inputs >= 64 else Tile(rows=64, depth=32, stages=3)
 
 
 @triton.jit
@@ -23,36 +43,43 @@ def convolve_kernel(
     TAPS: tl.constexpr,
     INPUTS: tl.constexpr,
     OUTPUTS: tl.constexpr,
-    HAS_RESIDUAL: tl.constexpr,
+    TAP_DEPTH: tl.constexpr,
     ROW_BLOCK: tl.constexpr,
-    INPUT_BLOCK: tl.constexpr,
+    DEPTH_BLOCK: tl.constexpr,
     OUTPUT_BLOCK: tl.constexpr,
 ) -> None:
     first_row = tl.program_id(0) * ROW_BLOCK
-    row = first_row + tl.arange(0, ROW_BLOCK)
+    row = first_row + tl.arange(0, ROW_BLOCK)[:, None]
     column = tl.program_id(1) * OUTPUT_BLOCK + tl.arange(0, OUTPUT_BLOCK)[None, :]
-    sites = tl.load(count)
-    is_site = (row > 0) & (row <= sites)
-
-    sums = tl.zeros((ROW_BLOCK, OUTPUT_BLOCK), tl.float32)
+    place, sites = row * OUTPUTS + column, tl.load(count)
     if first_row <= sites:
-        for tap in range(TAPS):
-            source = tl.load(neighbours + row * TAPS + tap, is_site, 0)[:, None]
-            for first_input in range(0, INPUTS, INPUT_BLOCK):
-                channel = first_input + tl.arange(0, INPUT_BLOCK)
-                present = (source > 0) & (channel[None, :] < INPUTS)
-                values = tl.load(features + source * INPUTS + channel[None, :], present, 0.0)
-                in_weight = (channel[:, None] < INPUTS) & (column < OUTPUTS)
-                weights = tl.load(weight + (tap * INPUTS + channel[:, None]) * OUTPUTS + column, in_weight, 0.0)
-                sums = tl.dot(values, weights, sums, input_precision="ieee")
+        is_site = (row > 0) & (row <= sites)
+        sums = tl.zeros((ROW_BLOCK, OUTPUT_BLOCK), tl.float32)
+        for first in range(0, TAPS * TAP_DEPTH, DEPTH_BLOCK):
+            depth = first + tl.arange(0, DEPTH_BLOCK)
+            tap, channel = depth // TAP_DEPTH, depth % TAP_DEPTH
+            if TAP_DEPTH == INPUTS:
+                weight_row, exists = depth, depth < TAPS * INPUTS
+            else:
+                weight_row, exists = tap * INPUTS + channel, channel < INPUTS
+            if TAP_DEPTH % DEPTH_BLOCK == 0:  # The block lies within one tap, so a row is read in whole vectors.
+                source = tl.load(neighbours + row * TAPS + first // TAP_DEPTH, is_site, 0)
+            else:
+                source = tl.load(neighbours + row * TAPS + tap[None, :], is_site & exists[None, :], 0)
+            present = source > 0 if TAP_DEPTH == INPUTS else (source > 0) & exists[None, :]
+            values = tl.load(features + source * INPUTS + channel[None, :], present, 0.0)
+            in_weight = exists[:, None] & (column < OUTPUTS)
+            weights = tl.load(weight + weight_row[:, None] * OUTPUTS + column, in_weight, 0.0)
+            sums = tl.dot(values, weights, sums, input_precision="ieee")
 
-    place = row[:, None] * OUTPUTS + column
-    live = is_site[:, None] & (column < OUTPUTS)
-    sums += tl.load(bias + column, column < OUTPUTS, 0.0).to(tl.float32)
-    if HAS_RESIDUAL:
-        sums += tl.load(residual + place, live, 0.0).to(tl.float32)
-    # Written so that NaN stays NaN, for the runtime to report.
-    tl.store(output + place, tl.where(~live | (sums < 0), 0.0, sums), (row[:, None] < ROWS) & (column < OUTPUTS))
+        live = is_site & (column < OUTPUTS)
+        sums += tl.load(bias + column, column < OUTPUTS, 0.0).to(tl.float32)
+        if residual is not None:
+            sums += tl.load(residual + place, live, 0.0).to(tl.float32)
+        # Written so that NaN stays NaN, for the runtime to report.
+        tl.store(output + place, tl.where(~live | (sums < 0), 0.0, sums), (row < ROWS) & (column < OUTPUTS))
+    else:
+        tl.store(output + place, 0.0, (row < ROWS) & (column < OUTPUTS))
 
 
 def launch(
@@ -65,20 +92,20 @@ def launch(
     residual: Tensor | None = None,
 ) -> None:
     taps, inputs, outputs = weight.shape
-
-    def block(size: int, largest: int) -> int:
-        return min(max(triton.next_power_of_2(size), SMALLEST_BLOCK), largest)
-
-    output_block = block(outputs, WIDEST_OUTPUT_BLOCK)
-    convolve_kernel[(triton.cdiv(len(output), ROW_BLOCK), triton.cdiv(outputs, output_block))](
-        *(output, features, neighbours, count, weight, bias, output if residual is None else residual),
+    output_block = min(max(triton.next_power_of_2(outputs), SMALLEST_BLOCK), WIDEST_OUTPUT_BLOCK)
+    tile = choose_tile(inputs, output_block, features.dtype)
+    # A block that spans taps gathers value by value, up to ten times slower. Only the narrowest inputs share one.
+    tap_depth = inputs if inputs < SMALLEST_BLOCK else triton.cdiv(inputs, tile.depth) * tile.depth
+    convolve_kernel[triton.cdiv(len(output), tile.rows), triton.cdiv(outputs, output_block)](
+        *(output, features, neighbours, count, weight, bias, residual),
         ROWS=len(output),
         TAPS=taps,
         INPUTS=inputs,
         OUTPUTS=outputs,
-        HAS_RESIDUAL=residual is not None,
-        ROW_BLOCK=ROW_BLOCK,
-        INPUT_BLOCK=block(inputs, INPUT_BLOCK_BYTES // features.element_size()),
+        TAP_DEPTH=tap_depth,
+        ROW_BLOCK=tile.rows,
+        DEPTH_BLOCK=tile.depth,
         OUTPUT_BLOCK=output_block,
-        num_warps=8 if output_block == WIDEST_OUTPUT_BLOCK else 4,  # At most 32 sums a thread.
+        num_warps=tile.warps,
+        num_stages=tile.stages,
     )

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bevperc.geometry import inverse
+from bevperc.sensors.geometry import inverse
 
 
 @given(size=st.sampled_from([3, 4]), seed=st.integers(0, 999))

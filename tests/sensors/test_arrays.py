@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from bevperc.errors import FrameError
-from bevperc.runtime.arrays import borrow
+from bevperc.sensors.arrays import borrow
 from tests.helpers import needs_gpu
 
 

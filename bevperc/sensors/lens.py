@@ -5,17 +5,17 @@ import functools
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bevperc import checks
 from bevperc.config.common import MAX_CAMERAS
 from bevperc.errors import FrameError
 from bevperc.frame import Array
+from bevperc.sensors import values
 
 COEFFICIENT_COUNTS = (5, 8, 12, 14)  # Four could as well be a fisheye's, which mean something else.
 
 
 def rectified(field: str, image: Array, intrinsics: np.ndarray, distortion: ArrayLike) -> Array:
     """What a pinhole camera with the same intrinsics would have seen, as `cv2.undistort` gives it."""
-    coefficients = checks.numbers(field, distortion, "OpenCV's distortion coefficients").ravel()
+    coefficients = values.numbers(field, distortion, "OpenCV's distortion coefficients").ravel()
     if not coefficients.any():
         return image
     if len(coefficients) not in COEFFICIENT_COUNTS:

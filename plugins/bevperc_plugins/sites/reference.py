@@ -1,33 +1,14 @@
-"""The active sites of a sparse grid, and the tables that tell a sparse convolution where to read.
-
-A site is an int32 key, ordered by x, then y, then z. Keys count a border of one all round, so a neighbour
-off the grid is simply a key that no site has. Nothing here depends on the data for its shape on a GPU.
-"""
-
-from dataclasses import dataclass
-from typing import NamedTuple
+"""The oracle for the kernels, and the CPU path: sites are sorted, and found by binary search."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bevperc_plugins import find_rows
-from bevperc_plugins.capacity import working_rows
+from bevperc_plugins.capacity import pad_rows, working_rows
+from bevperc_plugins.site_lookup import find_rows
+from bevperc_plugins.sites import Sites, Triple, Window
 
-Triple = tuple[int, int, int]
 NO_SITE = 2**31 - 1  # Sorts last.
-
-
-class Window(NamedTuple):
-    """A convolution's geometry. The kernel is at most 3, with padding at most 1."""
-
-    kernel: Triple = (3, 3, 3)
-    stride: Triple = (1, 1, 1)
-    padding: Triple = (1, 1, 1)
-
-    def output_shape(self, shape: Triple) -> Triple:
-        x, y, z = ((n + 2 * p - k) // s + 1 for n, k, s, p in zip(shape, *self, strict=True))
-        return x, y, z
 
 
 def encode(shape: Triple, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
@@ -47,25 +28,20 @@ def compact(chosen: Tensor, capacity: int) -> tuple[Tensor, Tensor, Tensor]:
     return torch.searchsorted(rank, slots, right=True).clamp(max=len(chosen) - 1), slots < total, total
 
 
-@dataclass(frozen=True)
-class Sites:
-    shape: Triple
-    keys: Tensor  # Ascending, and then NO_SITE. Key `i` is row `i + 1` of the features; row 0 is for no site.
-    count: Tensor
+class SortedSites(Sites):
+    """Any keys past the count are `NO_SITE`."""
 
     def coordinates(self) -> tuple[Tensor, Tensor, Tensor]:
         column, z = self.keys // (self.shape[2] + 2), self.keys % (self.shape[2] + 2)
         return column // (self.shape[1] + 2) - 1, column % (self.shape[1] + 2) - 1, z - 1
 
-    def neighbours(self, outputs: "Sites", window: Window) -> Tensor:
-        """`[output rows, taps]`: our row under each tap of the window."""
+    def neighbours(self, outputs: "SortedSites", window: Window) -> Tensor:
         corner = (o * s - p for o, s, p in zip(outputs.coordinates(), window.stride, window.padding, strict=True))
         first_tap = encode(self.shape, *corner).where(outputs.keys != NO_SITE, -1)
         columns = self._columns(window.kernel) - self._columns((1, 1, 1))
-        return find_rows(self.keys, first_tap, columns, window.kernel[2])
+        return pad_rows(find_rows(self.keys, first_tap, columns, window.kernel[2]), outputs.capacity + 1)
 
-    def downsampled(self, window: Window, capacity: int) -> tuple["Sites", Tensor]:
-        """Every site whose window holds one of ours, up to `capacity`; and how many there are in all."""
+    def downsampled(self, window: Window, capacity: int) -> "SortedSites":
         shape = window.output_shape(self.shape)
         ends, reached = [], self.keys != NO_SITE
         for position, size, k, s, p in zip(self.coordinates(), shape, *window, strict=True):
@@ -76,10 +52,9 @@ class Sites:
         x, y, z = ends
         keys = encode(shape, x[:, None, None], y[:, None], z).where(reached, NO_SITE).flatten().sort().values
         positions, real, total = compact(run_starts(keys), capacity)
-        return Sites(shape, keys[positions].where(real, NO_SITE), total.clamp(max=capacity)), total
+        return SortedSites(shape, capacity, keys[positions].where(real, NO_SITE), total.clamp(max=capacity), total)
 
     def dense_rows(self) -> Tensor:
-        """`[x, y, z]`: the row at each place of the grid."""
         rows = find_rows(self.keys, self._columns(self.shape), self.keys.new_zeros(1), self.shape[2])
         return rows[1:].clone().view(self.shape)  # A copy, since TensorRT wants its address aligned.
 

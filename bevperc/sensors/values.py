@@ -1,5 +1,9 @@
-"""Checks on the numbers that a caller gives us. Each error names the field, what came and what was expected."""
+"""Checks on the numbers that a caller gives us. Each error names the field, what came and what was expected.
 
+Small matrices are tested as Python floats, which is several times faster than as many calls into NumPy.
+"""
+
+import math
 import reprlib
 from numbers import Real
 from typing import Any, cast
@@ -14,6 +18,8 @@ RIGID_TOLERANCE = 1e-2  # Admits a rotation written with three decimals.
 
 
 def on_host(value: Any, field: str = "An array") -> np.ndarray:
+    if type(value) is np.ndarray:
+        return value
     try:
         if hasattr(value, "detach"):
             return value.detach().cpu().numpy()
@@ -28,9 +34,10 @@ def numbers(field: str, value: ArrayLike, expected: str) -> np.ndarray:
     array = on_host(value, field)
     if array.dtype.kind not in "fiu":
         raise FrameError(f"{field} is {reprlib.repr(value)}; expected {expected}.")
-    if not np.isfinite(array).all():
+    array = array.astype(np.float64)
+    if not all(map(math.isfinite, array.ravel().tolist())):
         raise FrameError(f"{field} holds NaN or infinity; expected {expected}.")
-    return array.astype(np.float64)
+    return array
 
 
 def seconds(field: str, value: object) -> float:
@@ -49,7 +56,8 @@ def seconds(field: str, value: object) -> float:
 
 def intrinsics(field: str, value: ArrayLike) -> np.ndarray:
     matrix = _matrix(field, value, 3)
-    if min(matrix[0, 0], matrix[1, 1]) <= 0 or np.abs([matrix[1, 0], *matrix[2] - [0, 0, 1]]).max() > 1e-6:
+    (fx, _, _), (below, fy, _), last_row = matrix.tolist()
+    if min(fx, fy) <= 0 or math.dist([below, *last_row], (0, 0, 0, 1)) > 1e-6:
         raise FrameError(
             f"{field} is {matrix.tolist()}; expected [[fx, 0, cx], [0, fy, cy], [0, 0, 1]] with positive fx and fy."
         )
@@ -58,9 +66,12 @@ def intrinsics(field: str, value: ArrayLike) -> np.ndarray:
 
 def rigid(field: str, value: ArrayLike) -> np.ndarray:
     matrix = _matrix(field, value, 4)
-    rotation = matrix[:3, :3]
-    is_rotation = np.abs(rotation @ rotation.T - np.eye(3)).max() < RIGID_TOLERANCE and np.linalg.det(rotation) > 0
-    if not is_rotation or np.abs(matrix[3] - [0, 0, 0, 1]).max() > 1e-6:
+    (a, b, c, _), (d, e, f, _), (g, h, i, _), last_row = matrix.tolist()
+    lengths = a * a + b * b + c * c - 1, d * d + e * e + f * f - 1, g * g + h * h + i * i - 1
+    angles = a * d + b * e + c * f, a * g + b * h + c * i, d * g + e * h + f * i
+    determinant = a * (e * i - f * h) + b * (f * g - d * i) + c * (d * h - e * g)
+    is_rotation = max(map(abs, lengths + angles)) < RIGID_TOLERANCE and determinant > 0
+    if not is_rotation or math.dist(last_row, (0, 0, 0, 1)) > 1e-6:
         raise FrameError(
             f"{field} is {matrix.round(4).tolist()}; expected a rotation with the translation in the last column, "
             "above the row [0, 0, 0, 1]."

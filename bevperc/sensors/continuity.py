@@ -1,10 +1,11 @@
 """Whether one moment of a drive can follow another, so that earlier frames and scans still count."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from bevperc.geometry import inverse
+from bevperc.sensors.geometry import inverse
 
 LONGEST_GAP = 2.0  # Seconds.
 # Far beyond any road vehicle, with room for a localiser's corrections.
@@ -27,10 +28,12 @@ class Moment(NamedTuple):
         """Why this moment cannot follow the earlier one, if it cannot."""
         if not 0 <= (seconds := self.seconds_since(earlier)) <= longest_gap:
             return f"The timestamp moved by {seconds:+.3f} s"
-        motion = self.axes_from(earlier)
-        if (metres := np.linalg.norm(motion[:3, 3])) > TOP_SPEED * seconds + POSITION_SLACK:
+        now, before = self.pose.tolist()[:3], earlier.pose.tolist()[:3]
+        metres = math.dist([row[3] for row in now], [row[3] for row in before])
+        if metres > TOP_SPEED * seconds + POSITION_SLACK:
             return f"The pose jumped by {metres:.1f} m in {seconds:.3f} s"
-        angle = np.arccos(np.clip((np.trace(motion[:3, :3]) - 1) / 2, -1, 1))
+        trace = sum(a[0] * b[0] + a[1] * b[1] + a[2] * b[2] for a, b in zip(now, before, strict=True))
+        angle = math.acos(min(max((trace - 1) / 2, -1), 1))
         if angle > TOP_TURN_RATE * seconds + HEADING_SLACK:
-            return f"The pose turned by {np.degrees(angle):.0f} degrees in {seconds:.3f} s"
+            return f"The pose turned by {math.degrees(angle):.0f} degrees in {seconds:.3f} s"
         return None

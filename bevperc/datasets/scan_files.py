@@ -1,29 +1,15 @@
-"""Images and LiDAR scans, from their files."""
+"""LiDAR scans, from their files."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from bevperc.config.images import MAX_IMAGE_SIDE
 from bevperc.errors import DatasetError
 from bevperc.frame import MOST_POINTS
 
 MOST_SCAN_BYTES = 2**30
 FURTHEST_POINT = 1e7  # Metres. Bytes that are not float32 rows of the stated columns soon read as more.
-
-
-def read_image(file: Path) -> np.ndarray:
-    try:
-        with Image.open(file) as image:
-            if max(image.size) > MAX_IMAGE_SIDE:
-                raise ValueError(f"it is {image.width}x{image.height}, and the limit is {MAX_IMAGE_SIDE} a side")
-            if image.mode.startswith(("I", "F")):
-                raise ValueError("it has more than 8 bits a channel; scale it as training did")
-            return np.array(image if image.mode == "RGB" else image.convert("RGB"))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise DatasetError(f"Cannot read the image {file}: {error}") from error
 
 
 def read_scan(file: Path, columns: Sequence[str]) -> np.ndarray:

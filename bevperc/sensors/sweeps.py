@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
-from bevperc import checks
 from bevperc.config import PointConfig, describe
-from bevperc.continuity import Moment
 from bevperc.errors import ConfigError, FrameError
+from bevperc.sensors import values
+from bevperc.sensors.continuity import Moment
 
 logger = logging.getLogger(__name__)
 
@@ -52,12 +52,12 @@ class SweepBuffer:
 
         Earlier scans are forgotten if time has gone backwards or on by over two seconds, or the pose has jumped.
         """
-        raw, sources = checks.on_host(scan, "scan"), self._config.scan_columns
+        raw, sources = values.on_host(scan, "scan"), self._config.scan_columns
         needed = 1 + max(column for column in sources if column is not None)
         if raw.ndim != 2 or raw.shape[1] < needed or raw.dtype.kind != "f":
             names = "x, y, z" + ", intensity" * (needed > 3) + " and further columns" * (needed > 4)
             raise FrameError(f"scan is {raw.dtype}{list(raw.shape)}; expected floats [n, {needed}]: {names}.")
-        moment = Moment(checks.seconds("timestamp", timestamp), checks.rigid("pose", pose))
+        moment = Moment(values.seconds("timestamp", timestamp), values.rigid("pose", pose))
         points = np.zeros((len(raw), len(sources)), np.float32)
         for index, column in enumerate(sources):
             if column is not None:

@@ -1,11 +1,12 @@
 """Taking a caller's array where it is: in host memory, or on a GPU and perhaps still being written."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from bevperc import checks
 from bevperc.errors import FrameError
 from bevperc.frame import Array
+from bevperc.sensors import values
 
 DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.
 DEFAULT_STREAMS = (None, 1, 2)  # In `__cuda_array_interface__`: unstated, legacy and per thread.
@@ -13,6 +14,8 @@ DEFAULT_STREAMS = (None, 1, 2)  # In `__cuda_array_interface__`: unstated, legac
 
 def borrow(field: str, value: Array) -> Array:
     """A NumPy array or a GPU tensor on the caller's own memory, which is ready to read."""
+    if type(value) is np.ndarray:
+        return value
     try:
         if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in DLPACK_CUDA:
             return _from_dlpack(value)
@@ -20,11 +23,19 @@ def borrow(field: str, value: Array) -> Array:
             return _from_interface(value)
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise FrameError(f"{field} is a GPU array that PyTorch cannot read ({error}). Give a plain copy.") from error
-    return checks.on_host(value, field)
+    return values.on_host(value, field)
 
 
 def describe(array: Array) -> str:
     return f"{str(array.dtype).removeprefix('torch.')}{list(array.shape)}"
+
+
+def is_uint8(array: Array) -> bool:
+    return array.dtype == (torch.uint8 if isinstance(array, Tensor) else np.uint8)
+
+
+def is_floating(array: Array) -> bool:
+    return array.is_floating_point() if isinstance(array, Tensor) else array.dtype.kind == "f"
 
 
 def _from_dlpack(value: Array) -> Tensor:
