@@ -49,9 +49,13 @@ class Baseline(PyTorch):
 
     def _rows_needed(self, bundle: Bundle) -> dict[str, int]:
         model = create_model(bundle.manifest.config)
-        if (step := model.preparations().get("prepare_lidar")) is None:
+        if (step := model.preparations().get("prepare_lidar")) is None or "voxels" not in step.outputs:
             return {}
-        inputs, prepare, most = Transfer(model.inputs, self.device), module_runner(step, self.device), [0] * 5
+        inputs, prepare, most = (
+            Transfer(model.inputs, self.device),
+            module_runner(step, self.device),
+            [0] * step.output_specs["sites_needed"].shape[0],
+        )
         for frame in self._frames:
             inputs.upload(model.feed(frame, None))
             most = list(map(max, most, prepare(inputs.on_device.tensors)["sites_needed"].tolist()))

@@ -12,7 +12,7 @@ import numpy as np
 from bevperc import Engine
 from bevperc.bundle import Bundle
 from bevperc.datasets import NuScenes
-from bevperc.runtime.benchmark import WARM_UP_FRAMES, looped, peak_host_bytes
+from bevperc.timing import WARM_UP_FRAMES, looped, peak_host_bytes
 
 YARDSTICK_PASSES = 9
 

@@ -14,7 +14,7 @@ from benchmarks.frames import make_frames
 from bevperc import Engine, Frame
 from bevperc.backends import select_backend
 from bevperc.bundle import Bundle
-from bevperc.runtime.benchmark import WARM_UP_FRAMES, looped
+from bevperc.timing import WARM_UP_FRAMES, looped
 
 
 def latencies(engine: Engine, frames: Sequence[Frame], count: int, rate: float | None) -> list[float]:

@@ -22,15 +22,15 @@ from benchmarks.baselines import Baseline
 from bevperc import Engine, Frame
 from bevperc.backends import Backend, select_backend
 from bevperc.bundle import Bundle
-from bevperc.config import Config, presets
+from bevperc.config import ModelConfig, presets
 from bevperc.frame import NUSCENES_CAMERAS
-from bevperc.generated import generated_frames
-from bevperc.runtime.benchmark import looped
+from bevperc.models.generated import generated_frames
+from bevperc.timing import looped
 
 MODELS = ("sparse4d-v3-r50", "bevfusion-det")
 COLUMNS = ("Workload", "Export, s", "Load, s", "Frame, ms", "Yardsticks", "(a), ms", "(b), ms", "Speed-up", "CLI, s")
 CLI_FRAMES = 4
-LEAST_SECONDS = 3.0  # Of timed frames, after one of warm-up.
+MIN_SECONDS = 3.0  # Of timed frames, after one of warm-up.
 
 
 class Workload(NamedTuple):
@@ -66,12 +66,12 @@ def time_engine(bundle: Path, backend: Backend, frames: Sequence[Frame]) -> tupl
     with Engine(bundle, backend) as engine:
         load, drive = time.perf_counter() - start, looped(frames)
         times = [seconds(lambda: engine.run(next(drive)))]
-        while sum(times[1:]) < LEAST_SECONDS:
+        while sum(times[1:]) < MIN_SECONDS:
             times.append(seconds(lambda: engine.run(next(drive))))
     return load, 1e3 * statistics.median(times[1:])
 
 
-def make_frames(config: Config, shared: Path | None, points: int | None) -> list[Frame]:
+def make_frames(config: ModelConfig, shared: Path | None, points: int | None) -> list[Frame]:
     frames = list(generated_frames(config, 2))
     if (cloud := frames[0].points) is None:
         return frames

@@ -98,7 +98,7 @@ def describe_machine(device: str) -> None:
 
     from bevperc.backends import select_backend
     from bevperc.errors import BackendError
-    from bevperc.runtime.benchmark import describe_hardware
+    from bevperc.timing import describe_hardware
 
     place = select_backend("torch", device).device
     backends = ["torch"]

@@ -16,7 +16,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from benchmarks.tracing import Launch, trace
-from bevperc.config import load_config
+from bevperc.models.loading import load_config
 from bevperc.tensors import Precision
 
 MODELS = ("sparse4d-v3-r50", "bevfusion-det")

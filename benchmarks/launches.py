@@ -6,7 +6,8 @@
 import argparse
 
 from benchmarks.tracing import StepTrace, trace
-from bevperc.config import load_config, presets
+from bevperc.config import presets
+from bevperc.models.loading import load_config
 
 COLUMNS = ("Preset", "Before the stages", "In them", "Of all, our kernels", "Products in the last stage", "Peak, MB")
 

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from bevperc import Engine
-from bevperc.generated import generated_frames
+from bevperc.models.generated import generated_frames
 
 MARKS, EITHER_SIDE = (10, 1000), 7
 

@@ -14,13 +14,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bevperc.backends.precision import exact_arithmetic
-from bevperc.config import load_config
-from bevperc.generated import generated_frames
+from bevperc.backends.tf32 import without_tf32
 from bevperc.models import create_model
-from bevperc.models.images import ResizeImages
+from bevperc.models.generated import generated_frames
+from bevperc.models.layers.images import ResizeImages
+from bevperc.models.loading import load_config
 from bevperc.models.sparse4d.anchors import key_points, random_anchors
 from bevperc.runtime.transfer import Transfer
+from bevperc.steps import run_steps
 from bevperc_plugins import deformable_aggregate, pool_to_bev, sparse_convolve, use
 from bevperc_plugins.deformable_aggregation.reference import project
 
@@ -96,10 +97,9 @@ def _prepared(preset: str, device: torch.device) -> dict[str, Tensor]:
     model = create_model(load_config(preset))
     inputs = Transfer(model.inputs, device)
     inputs.upload(model.feed_all(next(generated_frames(model.config, 1)), None))
-    known = inputs.on_device.tensors
-    for step in model.preparations().values():
-        known |= step.to(device).run(known)
-    return known
+    return run_steps(
+        {name: step.to(device).run for name, step in model.preparations().items()}, inputs.on_device.tensors
+    )
 
 
 def main() -> None:
@@ -107,7 +107,7 @@ def main() -> None:
     parser.add_argument("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
     device = parser.parse_args().device
     figures = {}
-    with exact_arithmetic(device):
+    with without_tf32(device):
         for name, work in workloads(device).items():
             with use("reference"):
                 reference = milliseconds(work.run, device)

@@ -1,6 +1,7 @@
 """Traces a whole frame on fake tensors, as a GPU would run it. It needs no GPU.
 
 A fake tensor has no values, so the trace fails if a step reads one on the host or lets one decide a shape.
+PyTorch has fake tensors and dispatch modes only under private names, and nothing else can do this without a GPU.
 """
 
 import weakref
@@ -15,10 +16,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from triton.runtime import KernelInterface
 
-from bevperc.config import Config
+from bevperc.config import ModelConfig
 from bevperc.models import create_model
 from bevperc.models.weights import load_stages, random_weights
-from bevperc.runtime.schedule import spent_after
+from bevperc.runtime.branches import crossing_tensors
+from bevperc.steps import spent_after, walk
 from bevperc.tensors import Precision
 from bevperc_plugins import convolve_relu, use
 
@@ -34,7 +36,7 @@ class Launch(NamedTuple):
 
 @dataclass
 class StepTrace:
-    prepares: bool
+    prepares: bool = False
     operators: list[str] = field(default_factory=list)
     kernels: list[Launch] = field(default_factory=list)
     peak_bytes: int = 0  # Of the tensors in use at once, without weights, inputs or the libraries' workspaces.
@@ -47,7 +49,7 @@ class StepTrace:
 class _Tracer(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.step = StepTrace(prepares=False)
+        self.step = StepTrace()
         self._sizes: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -75,19 +77,18 @@ def _cudnn_double(x: torch.Tensor, weight: torch.Tensor, *rest: Any) -> torch.Te
     return convolve_relu.reference(x, weight, bias, rest[0] if len(rest) > 5 else None, stride, padding)
 
 
-def trace(config: Config, precision: Precision = "fp16") -> dict[str, StepTrace]:
+def trace(config: ModelConfig, precision: Precision = "fp16") -> dict[str, StepTrace]:
     model = create_model(config)
     preparations = model.preparations()
     steps = {**preparations, **load_stages(model, random_weights(model), precision)}
-    spent = spent_after(steps, model.side_branch, [*model.results, *(state.output for state in model.state.values())])
+    kept = {*model.results, *(state.output for state in model.state.values())}
+    spent = spent_after(steps, kept.union(*crossing_tensors(steps, model.side_branch).values()))
     traces, tracer = {}, _Tracer()
     with FakeTensorMode(allow_non_fake_inputs=True), use("kernel"), torch.no_grad():
         known = {name: spec.zeros() for name, spec in model.inputs.items()}
         known |= {name: state.spec.zeros() for name, state in model.state.items()}
         with mock.patch.object(KernelInterface, "__getitem__", lambda *call: tracer.launcher(*call)), tracer:
-            for name, step in steps.items():
-                traces[name] = tracer.step = StepTrace(prepares=name in preparations)
-                known |= step.run(known)
-                for tensor in spent[name]:
-                    del known[tensor]
+            for name in walk({name: step.run for name, step in steps.items()}, known, spent):
+                tracer.step.prepares = name in preparations
+                traces[name], tracer.step = tracer.step, StepTrace()
     return traces

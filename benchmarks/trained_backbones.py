@@ -17,10 +17,10 @@ from torch import Tensor
 
 from bevperc.backends import select_backend
 from bevperc.bundle import Bundle
-from bevperc.config import load_config
 from bevperc.datasets import NuScenes
 from bevperc.export import export
 from bevperc.models import create_model
+from bevperc.models.loading import load_config
 from bevperc.models.weights import load_stages, random_weights
 from bevperc.runtime.executor import load_steps
 from bevperc.runtime.transfer import Transfer

@@ -7,23 +7,25 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import safetensors.torch
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, SerializeAsAny, ValidationError
 from torch import Tensor
 
-from bevperc.config import Config, Strict, View, describe
-from bevperc.errors import BundleError
-from bevperc.files import file_sha256, replacing_folder, sha256
+from bevperc.config import ModelConfig, Strict, View, describe
+from bevperc.errors import BundleError, ConfigError
+from bevperc.files import file_sha256, remove_abandoned, replacing_folder, sha256
+from bevperc.models import find_family
 from bevperc.tensors import Precision, TensorSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
-SEAL = "manifest_checksum"
+CHECKSUM = "manifest_checksum"
 
 
 class StageEntry(Strict):
     name: str
     per_camera: bool = False  # If so, its graph also runs with any other length of first axis.
+    row_sizes: str | None = None  # If set, so does its graph. This input is zero in the rows that can be skipped.
     imported: bool = False  # If so, it is the user's own graph, and no module of ours equals it.
     int8_layers: int = 0
     inputs: dict[str, TensorSpec]
@@ -34,9 +36,13 @@ class StageEntry(Strict):
         return f"{self.name}.onnx"
 
 
+def _in_its_family(config: Any) -> Any:
+    return find_family(config.get("model")).config.model_validate(config) if isinstance(config, dict) else config
+
+
 class Manifest(Strict):
     format_version: int = FORMAT_VERSION
-    config: Annotated[Config, Field(discriminator="model")]
+    config: Annotated[SerializeAsAny[ModelConfig], BeforeValidator(_in_its_family)]
     views: dict[str, View]
     precision: Precision
     random_weights: bool
@@ -44,18 +50,13 @@ class Manifest(Strict):
     state: dict[str, str]  # Each state output, and the input that it becomes in the next frame.
     checksums: dict[str, str]
 
-    @property
-    def seal(self) -> str:
-        """It tells this bundle from any other."""
-        return seal(self.model_dump(mode="json"))
-
 
 class Bundle:
     """Hands out a file's content only after checking it against the manifest."""
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
-        self.manifest = _read_manifest(self.folder / MANIFEST)
+        self.manifest, self.checksum = _read_manifest(self.folder / MANIFEST)  # That tells it from any other.
 
     def read(self, name: str) -> bytes:
         content = self._existing(name).read_bytes()
@@ -63,7 +64,7 @@ class Bundle:
         return content
 
     def check_files(self) -> None:
-        """All of them, though a backend reads only some."""
+        """Checks all of them, though a backend reads only some."""
         for name in self.manifest.checksums:
             self._compare(name, file_sha256(self._existing(name)))
 
@@ -80,7 +81,7 @@ class Bundle:
             raise BundleError(f"{self.folder / name} is truncated or altered. Copy or export the bundle again.")
 
 
-def _read_manifest(file: Path) -> Manifest:
+def _read_manifest(file: Path) -> tuple[Manifest, str]:
     if not file.is_file():
         raise BundleError(f"{file.parent} is not a bundle: it has no {MANIFEST}. `bevperc export` makes one.")
     try:
@@ -90,9 +91,11 @@ def _read_manifest(file: Path) -> Manifest:
                 f"{file.parent} has bundle format {content['format_version']}, and this bevperc reads up to "
                 f"{FORMAT_VERSION}. Upgrade bevperc."
             )
-        if content.pop(SEAL) != seal(content):
+        if (checksum := content.pop(CHECKSUM)) != manifest_checksum(content):
             raise BundleError(f"{file} has been altered. To change a setting, change the config and export again.")
-        return Manifest.model_validate(content)
+        return Manifest.model_validate(content), checksum
+    except ConfigError as error:
+        raise BundleError(f"{file.parent} is of a model family that is not installed: {error}") from error
     except (ValueError, KeyError, TypeError) as error:
         reason = describe(error) if isinstance(error, ValidationError) else repr(error)
         raise BundleError(f"{file} is damaged ({reason}). Copy or export the bundle again.") from error
@@ -103,12 +106,13 @@ def checksums(folder: Path) -> dict[str, str]:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    content = manifest.model_dump(mode="json") | {SEAL: manifest.seal}
+    content = manifest.model_dump(mode="json")
+    content[CHECKSUM] = manifest_checksum(content)
     (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
-def seal(content: dict[str, Any]) -> str:
-    """Of what the manifest says, so that changed line endings do not matter."""
+def manifest_checksum(content: dict[str, Any]) -> str:
+    """It covers what the manifest says, so that changed line endings do not matter."""
     return sha256(json.dumps(content, sort_keys=True, separators=(",", ":")))
 
 
@@ -118,6 +122,7 @@ def writing_bundle(folder: Path) -> Iterator[Path]:
     folder = folder.resolve()
     try:
         _check_replaceable(folder)
+        remove_abandoned(folder.parent)
         with replacing_folder(folder) as new:
             yield new
             _check_replaceable(folder)  # An export is slow enough for files to have arrived since.
@@ -134,7 +139,7 @@ def _check_replaceable(folder: Path) -> None:
         raise BundleError("A bundle cannot replace the current folder. Choose another --out.")
     try:  # Only the list of files is read, so that a bundle which no longer opens can be exported again.
         content = json.loads((folder / MANIFEST).read_bytes())
-        ours = {MANIFEST, *content["checksums"]} if SEAL in content and WEIGHTS in content["checksums"] else set()
+        ours = {MANIFEST, *content["checksums"]} if CHECKSUM in content and WEIGHTS in content["checksums"] else set()
     except (OSError, ValueError, KeyError, TypeError):
         ours = set()
     if others := sorted(path.name for path in folder.iterdir() if path.name not in ours):

@@ -25,9 +25,17 @@ class FrameError(BevpercError):
     """A frame does not fit the model. The stream's state is untouched."""
 
 
+class CapacityError(FrameError):
+    """A frame needs more room than the bundle was exported with."""
+
+
 class OutputError(BevpercError):
     """A stage gave NaN or infinity. The stream's state is untouched."""
 
 
 class DatasetError(BevpercError):
     """A dataset is missing, damaged or has no such part."""
+
+
+class DamagedFileError(DatasetError):
+    """One sensor's file for one moment is absent, cut short or corrupt."""

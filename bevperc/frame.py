@@ -2,14 +2,42 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-MOST_POINTS = 2**24  # In one frame.
+MAX_POINTS = 2**24  # In one frame.
 NUSCENES_CAMERAS = ("CAM_FRONT", "CAM_FRONT_RIGHT", "CAM_FRONT_LEFT", "CAM_BACK", "CAM_BACK_LEFT", "CAM_BACK_RIGHT")
 
 Array = Any  # A NumPy array, a tensor, or a GPU array with DLPack or `__cuda_array_interface__`.
+
+WarningKind = Literal[
+    "masked_camera",
+    "no_points",
+    "stale_points",
+    "points_not_finite",
+    "voxels_dropped",
+    "history_reset",
+    "sweeps_reset",
+    "repeated_timestamp",
+    "unreadable_file",
+]
+LIDAR = "lidar"  # The `sensor` of a warning about the cloud.
+
+
+class FrameWarning(str):
+    """A sentence for a person. A program can test its `kind`, and which `sensor` it is about, if any."""
+
+    kind: WarningKind
+    sensor: str | None
+
+    def __new__(cls, text: str, kind: WarningKind, sensor: str | None = None) -> "FrameWarning":
+        warning = super().__new__(cls, text)
+        warning.kind, warning.sensor = kind, sensor
+        return warning
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return FrameWarning, (str(self), self.kind, self.sensor)
 
 
 @dataclass
@@ -42,3 +70,7 @@ class Frame:
     """The columns of training; for the published models x, y, z, intensity and age. See `SweepBuffer`."""
     scene: str | None = None
     """The stream forgets its history whenever this changes."""
+    id: str | None = None
+    """What a source calls this frame. The engine does not read it."""
+    warnings: tuple[FrameWarning, ...] = ()
+    """What went wrong in making this frame. They are passed on in its result."""

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from bevperc.frame import FrameWarning
+
 
 @dataclass(frozen=True)
 class Boxes:
@@ -50,7 +52,7 @@ class Result:
 
     boxes: Boxes | None
     map: Map | None = None
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[FrameWarning, ...] = ()
     """What was dropped, masked, capped or reset in this frame."""
     outputs: dict[str, np.ndarray] = field(default_factory=dict)
     """Those of the user's own head, by their names in its ONNX file."""

@@ -2,6 +2,7 @@
 model: bevfusion
 checkpoint: bevfusion-demo.pth
 range: {x: [-24, 24], y: [-24, 24], z: [-2.2, 1.4]} # It starts just above the road, so only the cameras see that.
+points: {sweeps: 0} # It was trained on single scans.
 max_points: 16384
 cameras: [front, left, back, right]
 images: {source_size: [288, 640], input_size: [96, 320]}
@@ -24,3 +25,4 @@ detection:
   width: 32
   proposals: 40
 map: {classes: [drivable_area, markings], x: [-24, 24], y: [-24, 24], cell: 0.4}
+reference: {z: 2.4, yaw: -90}

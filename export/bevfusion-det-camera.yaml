@@ -17,3 +17,4 @@ detection:
     - {classes: [barrier], nms_squared_distance: 1}
     - {classes: [motorcycle, bicycle]}
     - {classes: [pedestrian, traffic_cone], nms_scales: [2.5, 4]}
+reference: {x: 0.94, z: 1.84, yaw: -90} # nuScenes' LIDAR_TOP.

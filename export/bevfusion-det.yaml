@@ -12,3 +12,4 @@ detection:
   type: transfusion
   box_range: {x: [-61.2, 61.2], y: [-61.2, 61.2], z: [-10, 10]}
   no_peak_test: [pedestrian, traffic_cone]
+reference: {x: 0.94, z: 1.84, yaw: -90} # nuScenes' LIDAR_TOP.

@@ -17,3 +17,4 @@ map:
   x: [-50, 50]
   y: [-50, 50]
   cell: 0.16666666666666666
+reference: {x: 0.94, z: 1.84, yaw: -90} # nuScenes' LIDAR_TOP.

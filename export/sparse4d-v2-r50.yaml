@@ -3,8 +3,10 @@ model: sparse4d
 version: 2
 checkpoint: https://github.com/linxuewu/Sparse4D/releases/download/v0.0/sparse4dv2_r50_HInf_256x704.pth
 cameras: [CAM_FRONT, CAM_FRONT_RIGHT, CAM_FRONT_LEFT, CAM_BACK, CAM_BACK_LEFT, CAM_BACK_RIGHT]
+trained_cameras: 6
 classes: [car, truck, construction_vehicle, bus, trailer, barrier, motorcycle, bicycle, pedestrian, traffic_cone]
 images: {source_size: [900, 1600], input_size: [256, 704]}
 backbone: {depth: 50}
 instances: 900
 bank_size: 600
+reference: {x: 0.94, z: 1.84, yaw: -90} # nuScenes' LIDAR_TOP.

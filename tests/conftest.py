@@ -7,9 +7,9 @@ from hypothesis import settings
 
 from bevperc.cli import main
 from bevperc.export import export
-from bevperc.generated import generated_frames
-from tests.datasets.dataroot import write_dataroot
+from bevperc.models.generated import generated_frames
 from tests.helpers import HAS_GPU, TINY_ALTERNATIVE, TINY_V2, fusion_config, sparse4d_config
+from tests.sources.dataroot import write_dataroot
 
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # Read when a kernel's module is imported.

@@ -10,14 +10,15 @@ import pytest
 import torch
 
 from bevperc.bundle import Bundle
-from bevperc.config import load_config
-from bevperc.generated import generated_frames
 from bevperc.models import create_model
 from bevperc.models.base import Motion
+from bevperc.models.generated import generated_frames
+from bevperc.models.loading import load_config
 from bevperc.models.weights import load_stages, random_weights
 from bevperc.runtime.transfer import Transfer
 from bevperc.sensors.checker import FrameChecker
 from bevperc.sensors.continuity import Moment
+from bevperc.steps import run_steps
 
 ROOT = Path(__file__).parent.parent
 HAS_GPU = torch.cuda.is_available()
@@ -27,6 +28,7 @@ needs_interpreter = pytest.mark.skipif(HAS_GPU, reason="with a GPU, Triton's int
 TINY_V3 = {
     "checkpoint": None,
     "cameras": ["front", "left", "back", "right"],
+    "trained_cameras": 4,
     "classes": ["car", "bicycle", "pedestrian"],
     "images": {"source_size": [180, 320], "input_size": [64, 160]},
     "backbone": {"depth": 14, "width": 8},
@@ -39,6 +41,7 @@ TINY_V3 = {
 TINY_V2 = TINY_V3 | {
     "version": 2,
     "cameras": ["CAM_FRONT", "CAM_BACK", "CAM_BACK_LEFT"],
+    "trained_cameras": 3,
     "images": {"source_size": [75, 131], "input_size": [37, 90]},
     "width": 24,
     "layers": 2,
@@ -116,17 +119,15 @@ def frames_for(bundle, count, seed=0):
 def drive_modules(config, frames, weights=None):
     """Each frame's result straight from the model's modules, which spares a test an export."""
     model = create_model(config)
-    steps = *model.preparations().values(), *load_stages(model, weights or random_weights(model)).values()
+    steps = {**model.preparations(), **load_stages(model, weights or random_weights(model))}
     state, last = {name: entry.spec.zeros() for name, entry in model.state.items()}, None
     for frame in frames:
         frame = FrameChecker(config).check(frame)
         now = Moment(frame.timestamp, frame.pose)
         inputs = Transfer(model.inputs, torch.device("cpu"))
         inputs.upload(model.feed_all(frame, last and Motion(now.seconds_since(last), now.axes_from(last))))
-        known = inputs.on_device.tensors | state
         with torch.no_grad():
-            for step in steps:
-                known |= step.run(known)
+            known = run_steps({name: step.run for name, step in steps.items()}, inputs.on_device.tensors | state)
         state, last = {name: known[entry.output] for name, entry in model.state.items()}, now
         yield model.finish({name: known[name].numpy() for name in model.results})
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from bevperc import Engine, files
-from bevperc.bundle import SEAL, seal, writing_bundle
+from bevperc.bundle import CHECKSUM, manifest_checksum, writing_bundle
 from bevperc.errors import BundleError
 from tests.helpers import contents, frames_for
 
@@ -16,8 +16,8 @@ def edit_manifest(folder, change, resealed=True):
     manifest = json.loads((folder / "manifest.json").read_text())
     change(manifest)
     if resealed:
-        del manifest[SEAL]
-        manifest[SEAL] = seal(manifest)
+        del manifest[CHECKSUM]
+        manifest[CHECKSUM] = manifest_checksum(manifest)
     (folder / "manifest.json").write_text(json.dumps(manifest))
 
 
@@ -29,7 +29,7 @@ DAMAGE = {
     "has been altered": lambda b: edit_manifest(b, lambda m: m["config"]["classes"].reverse(), resealed=False),
     "not a bundle": lambda b: (b / "manifest.json").unlink(),
     "manifest.json is damaged": lambda b: (b / "manifest.json").write_text("{"),
-    "Upgrade bevperc": lambda b: edit_manifest(b, lambda m: m.update(format_version=2, novelty=1)),
+    "Upgrade bevperc": lambda b: edit_manifest(b, lambda m: m.update(format_version=3, novelty=1)),
     "not the graph": lambda b: edit_manifest(b, lambda m: m["stages"][1]["outputs"]["scores"].update(shape=[1])),
     "config does not fit": lambda b: edit_manifest(b, lambda m: m["config"]["cameras"].pop()),
 }

@@ -14,9 +14,10 @@ import pytest
 import torch
 
 from bevperc import Boxes, Engine
-from bevperc.config import load_config, presets
+from bevperc.config import presets
 from bevperc.datasets import NuScenes
 from bevperc.models import create_model
+from bevperc.models.loading import load_config
 from bevperc.runtime.transfer import Transfer
 from tests.export.test_onnx_graph import stock_divergence
 from tests.helpers import assert_one_renaming, match
@@ -70,18 +71,10 @@ def test_stock_onnxruntime_runs_each_file(real_bundle, tmp_path):
 
 
 def test_each_preset_says_what_its_training_config_does(shared):
-    def essentials(config):
-        settings = config.model_dump(exclude={"lineage": ..., "lidar": {"layers"}, "detection": {"ffn_width", "tasks"}})
-        if config.model == "bevfusion":
-            tasks = getattr(config.detection, "tasks", ())
-            settings["tasks"] = [(t.classes, t.nms_squared_distance, set(t.nms_scales or [1])) for t in tasks]
-            settings["range"]["z"] = config.cloud and config.range.z
-        return settings
-
     files = [file for file in shared.glob("conformance/*/train_config.*") if file.parent.name in presets()]
     assert len(files) == 9
     for file in files:
-        assert essentials(load_config(file)) == essentials(load_config(file.parent.name))
+        assert load_config(file).answer_settings() == load_config(file.parent.name).answer_settings()
 
 
 def test_ground_truth_scores_the_datas_ceiling(bevperc, shared, tmp_path):

@@ -9,9 +9,10 @@ import typer
 import yaml
 
 from bevperc.cli import app
-from bevperc.config import load_config
-from bevperc.datasets.plain import Box
-from bevperc.datasets.recording import Line, Rig
+from bevperc.models.loading import load_config
+from bevperc.sources.recording import Line
+from bevperc.sources.records import Box
+from bevperc.sources.rig import Rig
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bevperc.config import load_config
 from bevperc.demo import drive
 from bevperc.models import create_model
 from bevperc.models.bevfusion.detection import TransFusionHead
 from bevperc.models.bevfusion.lidar import SparseConv
+from bevperc.models.loading import load_config
 from bevperc.result import Boxes, Map, Result
 from training.losses import UNMATCHED, box_columns, box_errors, focal, match
 from training.trainee import Losses, Trainee
@@ -35,7 +35,7 @@ class BevFusionTrainee(Trainee):
         self.map = self.network.get_submodule("fuser_heads.map.classifier")
         self.tap(self.heatmap)
         self.tap(self.map)
-        nn.init.constant_(self.heatmap.get_parameter("1.bias"), -4)  # Nearly every cell is empty.
+        nn.init.constant_(self.heatmap.get_parameter("logits.bias"), -4)  # Nearly every cell is empty.
         self.examples = self.replay(self._example, kept=600, uses=3)
 
     def losses(self) -> Iterator[Losses]:

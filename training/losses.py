@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from bevperc.matching import match_greedily
 from bevperc.result import Boxes
 
 UNMATCHED = -1
@@ -25,12 +26,8 @@ def box_errors(found: Tensor, wanted: Tensor) -> Tensor:
 
 def match(costs: Tensor) -> Tensor:
     """Each row's column, or UNMATCHED. The cheapest pairs go first, and a pair of infinite cost never does."""
-    remaining, columns = costs.detach().numpy().copy(), torch.full((len(costs),), UNMATCHED)
-    while np.isfinite(remaining).any():
-        row, column = divmod(int(remaining.argmin()), remaining.shape[1])
-        columns[row] = column
-        remaining[row] = remaining[:, column] = np.inf
-    return columns
+    rows, partners = map(torch.from_numpy, match_greedily(costs.detach().numpy()))
+    return torch.full((len(costs),), UNMATCHED).index_copy(0, rows, partners)
 
 
 def focal(logits: Tensor, wanted: Tensor) -> Tensor:

@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bevperc.config import load_config
 from bevperc.demo import CLASSES, drive
 from bevperc.models import create_model
 from bevperc.models.base import Motion
+from bevperc.models.loading import load_config
 from bevperc.models.sparse4d.bank import Bank
 from bevperc.models.sparse4d.decoder import Decoder
 from bevperc.models.sparse4d.image_encoder import FIRST_STRIDE

@@ -4,6 +4,7 @@ import random
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 from typing import TypeVar
 
@@ -13,6 +14,8 @@ from torch import Tensor, nn
 
 from bevperc.frame import Frame
 from bevperc.models.base import Model, Motion
+from bevperc.steps import run_steps
+from bevperc.tensors import Tensors
 
 FIRST_SEED = 1_000_000  # Training never sees a drive with a lower one.
 IN_BFLOAT16 = ("image_encoder", "lidar_encoder")  # The costly stages. Empty this on a CPU that lacks bfloat16.
@@ -47,12 +50,13 @@ class Trainee(nn.Module, ABC):
 
     def forward(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         self.tapped.clear()
-        tensors = dict(tensors)
-        for name, stage in self.stages.items():
-            with torch.autocast("cpu", enabled=name in IN_BFLOAT16):
-                outputs = stage.run(tensors)
-            tensors |= {key: value.float() if name in IN_BFLOAT16 else value for key, value in outputs.items()}
-        return tensors
+        return run_steps({name: partial(self._run_stage, name) for name in self.stages}, tensors)
+
+    def _run_stage(self, name: str, tensors: Tensors) -> Tensors:
+        if name not in IN_BFLOAT16:
+            return self.stages[name].run(tensors)
+        with torch.autocast("cpu"):
+            return {key: value.float() for key, value in self.stages[name].run(tensors).items()}
 
     def prepare(self, frame: Frame, motion: Motion | None = None) -> dict[str, Tensor]:
         """What the runtime would hand to the stages, but for the state."""
@@ -60,8 +64,7 @@ class Trainee(nn.Module, ABC):
         for name, value in self.model.feed_all(frame, motion).items():
             tensors[name], rows = self.model.inputs[name].zeros(), torch.from_numpy(np.array(value))
             tensors[name][: len(rows)] = rows
-        for step in self.preparations.values():
-            tensors |= step.run(tensors)
+        tensors = run_steps({name: step.run for name, step in self.preparations.items()}, tensors)
         return {name: tensors[name] for stage in self.stages.values() for name in stage.inputs if name in tensors}
 
     def replay(self, make: Callable[[int], Example], kept: int, uses: int) -> Iterator[Example]:

@@ -20,6 +20,9 @@ class Backend(ABC):
         # Not the default stream, on which nothing can be captured and TensorRT synchronizes.
         self.stream = stream or (torch.cuda.Stream(device) if device.type == "cuda" else None)
 
+    def __str__(self) -> str:
+        return self.name
+
     @abstractmethod
     def load(self, bundle: Bundle) -> dict[str, Runner]:
         """One runner for each stage, in order. Call it, and the runners, inside `active()`."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import onnx
 import torch
 
+from bevperc.steps import run_steps, spent_after
 from bevperc.tensors import Runner, Tensors
 from bevperc_plugins import OPERATORS, is_custom
 
@@ -87,23 +89,27 @@ def _piece(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], wanted: set[
     return onnx.helper.make_model(piece, opset_imports=opsets, ir_version=model.ir_version)
 
 
-def _reads(part: Part) -> list[str]:
-    return list(part.node.input) if isinstance(part, OperatorCall) else [value.name for value in part.graph.input]
+class _Wiring(NamedTuple):
+    inputs: list[str]
+    outputs: list[str]
+
+
+def _wiring(part: Part) -> _Wiring:
+    if isinstance(part, OperatorCall):
+        return _Wiring([name for name in part.node.input if name not in part.constants], list(part.node.output))
+    return _Wiring([value.name for value in part.graph.input], [value.name for value in part.graph.output])
 
 
 def chain(
     parts: Sequence[Part], outputs: Sequence[str], load_piece: Callable[[onnx.ModelProto], Runner], device: torch.device
 ) -> Runner:
-    runners = [part.runner(device) if isinstance(part, OperatorCall) else load_piece(part) for part in parts]
-    last_reader = {name: index for index, part in enumerate(parts) for name in _reads(part) if name not in outputs}
-    spent = [[name for name, last in last_reader.items() if last == index] for index in range(len(parts))]
+    spent = spent_after(dict(enumerate(map(_wiring, parts))), kept=outputs)
+    runners = dict(
+        enumerate(each.runner(device) if isinstance(each, OperatorCall) else load_piece(each) for each in parts)
+    )
 
     def run(tensors: Tensors) -> Tensors:
-        known = dict(tensors)
-        for runner, names in zip(runners, spent, strict=True):
-            known.update(runner(known))
-            for name in names:  # So that a long run of operators reuses its memory.
-                known.pop(name, None)
+        known = run_steps(runners, tensors, spent)
         return {name: known[name] for name in outputs}
 
     return run

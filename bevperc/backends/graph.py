@@ -7,8 +7,9 @@ import onnx
 
 from bevperc.backends.base import Backend
 from bevperc.backends.cutting import Part, chain, cut
-from bevperc.bundle import Bundle, StageEntry
+from bevperc.bundle import FORMAT_VERSION, Bundle, StageEntry
 from bevperc.errors import BundleError
+from bevperc.models import create_model
 from bevperc.tensors import Runner, TensorSpec
 
 
@@ -31,4 +32,6 @@ def read_graph(bundle: Bundle, stage: StageEntry) -> onnx.ModelProto:
     found = TensorSpec.of_onnx(model.graph.input), TensorSpec.of_onnx(model.graph.output)
     if found != (stage.inputs, stage.outputs):
         raise BundleError(f"{bundle.folder / stage.file} is not the graph that the manifest lists. Export again.")
+    if (version := bundle.manifest.format_version) < FORMAT_VERSION:
+        create_model(bundle.manifest.config).upgrade_graph(stage.name, model, version)
     return model

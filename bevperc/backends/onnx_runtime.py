@@ -10,9 +10,9 @@ import onnx
 import onnxruntime
 import torch
 
+from bevperc.backends.chunks import ROW_CHUNK, in_chunks
 from bevperc.backends.cpu_graph import rewrite_for_cpu
 from bevperc.backends.graph import GraphBackend
-from bevperc.backends.per_camera import camera_by_camera
 from bevperc.bundle import StageEntry
 from bevperc.errors import BackendError
 from bevperc.tensors import Precision, Runner, Tensors, TensorSpec, with_batch
@@ -40,8 +40,9 @@ class OnnxRuntime(GraphBackend):
     def load_stage(self, stage: StageEntry, graph: onnx.ModelProto) -> Runner:
         if self.device.type == "cpu" and not stage.imported:
             self.rewrite(graph)
-        if stage.per_camera and self.device.type == "cpu":
-            return camera_by_camera(self.load_piece(stage, with_batch(graph, 1)), stage.inputs)
+        if self.device.type == "cpu" and (stage.per_camera or stage.row_sizes):
+            chunk = min(ROW_CHUNK, stage.inputs[stage.row_sizes].shape[0]) if stage.row_sizes else 1
+            return in_chunks(self.load_piece(stage, with_batch(graph, chunk)), stage.inputs, chunk, stage.row_sizes)
         return super().load_stage(stage, graph)
 
     def load_piece(self, stage: StageEntry, piece: onnx.ModelProto) -> Runner:
@@ -88,7 +89,8 @@ class OnnxRuntime(GraphBackend):
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise BackendError(f"ONNX Runtime could not load {stage.name}: {error}") from error
         session.disable_fallback()
-        session._model_bytes = None  # A second copy of the weights, kept only for falling back.
+        # This private name holds a second copy of the weights, for falling back: 190 MB for a ResNet-50 model.
+        session._model_bytes = None
         # If the provider fails to start, ONNX Runtime only logs it and moves to the CPU.
         if provider[0] not in session.get_providers():
             raise BackendError(

@@ -6,11 +6,11 @@ from contextlib import nullcontext
 import torch
 
 from bevperc.backends.base import Backend
+from bevperc.backends.chunks import ROW_CHUNK, in_chunks
 from bevperc.backends.graph import read_graph
 from bevperc.backends.onnx_runtime import OnnxRuntime
-from bevperc.backends.per_camera import camera_by_camera
-from bevperc.backends.precision import exact_arithmetic
 from bevperc.backends.rounding import RoundedProducts
+from bevperc.backends.tf32 import without_tf32
 from bevperc.bundle import Bundle
 from bevperc.errors import BackendError
 from bevperc.models import create_model
@@ -54,9 +54,11 @@ def module_runner(stage: Stage, device: torch.device) -> Runner:
 
     def run(tensors: Tensors) -> Tensors:
         try:
-            with exact_arithmetic(device), RoundedProducts() if emulated else nullcontext():
+            with without_tf32(device), RoundedProducts() if emulated else nullcontext():
                 return stage.run(tensors)
         except RuntimeError as error:  # Out of memory, say, or no C compiler for Triton.
             raise BackendError(f"PyTorch could not run {type(stage).__name__}: {error}") from error
 
-    return camera_by_camera(run, stage.inputs) if stage.per_camera and device.type == "cpu" else run
+    if device.type == "cpu" and (stage.per_camera or stage.row_sizes):
+        return in_chunks(run, stage.inputs, ROW_CHUNK if stage.row_sizes else 1, stage.row_sizes)
+    return run

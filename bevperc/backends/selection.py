@@ -3,6 +3,7 @@
 import importlib
 import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,15 @@ def select_backend(
     if place != CPU and name == "tensorrt-rtx" and not _rtx_supports(trt, place):
         raise BackendError(f"tensorrt-rtx does not support {torch.cuda.get_device_name(place)}. Use tensorrt or torch.")
     return TensorRT(name, trt, place, plugins=plugins and name == "tensorrt")
+
+
+def select_backends(name: str = "auto", device: str = "auto", *, plugins: bool = True) -> Iterator[Backend]:
+    """That one, and for `auto`, those to go on to if its engines fail."""
+    yield (first := select_backend(name, device, plugins=plugins))
+    if name == "auto" and first.name in EXTRAS:
+        if first.name == "tensorrt" and plugins:
+            yield select_backend(first.name, device, plugins=False)
+        yield select_backend("torch", device)
 
 
 def _select_device(request: str) -> torch.device:

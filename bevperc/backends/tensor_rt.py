@@ -33,6 +33,9 @@ class TensorRT(GraphBackend):
         if plugins:
             register(trt, device.type)
 
+    def __str__(self) -> str:
+        return f"{self.name} {'with' if self.plugins else 'without'} plugins" if self.name == "tensorrt" else self.name
+
     def parts(self, graph: onnx.ModelProto) -> list[Part]:
         if not self.plugins:
             return super().parts(graph)

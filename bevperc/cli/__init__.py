@@ -3,12 +3,15 @@
 import logging
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
-from bevperc.cli import bench, build, demo, evaluate, export, run, verify
+from bevperc import __version__
+from bevperc.cli import bench, build, demo, evaluate, export, inspect, run, verify
+from bevperc.cli.options import with_option_groups
 from bevperc.errors import BevpercError
-from bevperc.progress import stderr
+from bevperc.terminal import printable, stderr
 
 USER_ERROR = 2
 
@@ -18,14 +21,29 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, export.export, build.build, run.run, verify.verify, bench.bench):
-    app.command()(command)
-app.command("eval")(evaluate.evaluate)
+for command in (demo.demo, inspect.inspect, export.export, build.build, run.run, verify.verify, bench.bench):
+    app.command()(with_option_groups(command))
+app.command("eval")(with_option_groups(evaluate.evaluate))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"bevperc {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """The options that come before a command."""
 
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        stderr.print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+        stderr.print(("Warning: " if record.levelno >= logging.WARNING else "") + printable(record.getMessage()))
 
 
 _messages = _Messages()
@@ -39,5 +57,5 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="bevperc")
     except (BevpercError, OSError) as error:  # An OSError is a full disk, a read-only folder or the like.
-        stderr.print(f"Error: {error}")
+        stderr.print(f"Error: {printable(error)}")
         sys.exit(USER_ERROR)

@@ -10,40 +10,19 @@ FRAMES_HELD = 8  # Decoded beforehand and looped; they count towards host memory
 
 def bench(
     bundle: options.BundlePath,
+    source: options.SourceOptions,
+    where: options.BackendOptions,
     fps: Annotated[bool, Option("--fps", help="Show speed. With neither flag, both are shown.")] = False,
     mem: Annotated[bool, Option("--mem", help="Show peak memory.")] = False,
     frames: Annotated[int, Option(min=1, help="How many frames to time, after the warm-up.")] = 30,
     json_file: options.JsonFile = None,
-    nuscenes: options.Root = None,
-    recording: options.Recording = None,
-    version: options.Version = None,
-    split: options.Split = None,
-    scene: options.Scene = None,
-    limit: options.Limit = None,
-    backend: options.BackendName = "auto",
-    device: options.Device = "auto",
-    plugins: options.Plugins = True,
 ) -> None:
     """Time a bundle, from a frame in host memory to its result in host memory."""
-    from bevperc.backends import select_backend
-    from bevperc.runtime.benchmark import benchmark
+    from bevperc.timing import benchmark
 
-    config = options.open_bundle(bundle).manifest.config
-    held = list(
-        options.first_frames(
-            config,
-            FRAMES_HELD,
-            limit,
-            nuscenes=nuscenes,
-            recording=recording,
-            version=version,
-            split=split,
-            scene=scene,
-        )
-    )
-    figures = benchmark(bundle, select_backend(backend, device, plugins=plugins), held, frames)
-    figures["source"] = "nuscenes" if nuscenes else "recording" if recording else "generated"
-
+    held = list(source.first_frames(options.open_bundle(bundle).manifest.config, FRAMES_HELD))
+    figures = benchmark(bundle, held, frames, **vars(where))
+    figures["source"] = "nuscenes" if source.nuscenes else "recording" if source.recording else "generated"
     graph = ", one CUDA graph" if figures["cuda_graph"] else ""
     precision = " computed in ".join(dict.fromkeys([figures["precision"], figures["arithmetic"]]))
     lines = {

@@ -1,12 +1,16 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from bevperc.cli import options
-from bevperc.cli.tables import print_figures, write_figures
+from bevperc.cli.tables import print_figures, print_warnings, write_figures
 from bevperc.errors import ConfigError
+from bevperc.terminal import show
+
+if TYPE_CHECKING:
+    from bevperc.results.reading import Results
 
 FAILED = 1
 _AGAINST = "Against other results"
@@ -16,47 +20,53 @@ def evaluate(
     results: Annotated[
         Path, Argument(help="The --out of `bevperc run`, or a nuScenes submission.", show_default=False)
     ],
+    source: options.SourceOptions,
     json_file: options.JsonFile = None,
     against: Annotated[Path | None, Option(help="Another run, or a submission.", rich_help_panel=_AGAINST)] = None,
     tolerance: Annotated[float, Option(min=0, help="Metres; the other limits follow.", rich_help_panel=_AGAINST)] = 0.1,
     min_score: Annotated[float, Option(min=0, help="Lower scores do not count.", rich_help_panel=_AGAINST)] = 0.2,
     pass_mark: Annotated[float, Option(min=0, max=1, help="The share to agree.", rich_help_panel=_AGAINST)] = 0.95,
-    nuscenes: options.Root = None,
-    recording: options.Recording = None,
-    version: options.Version = None,
-    split: options.Split = None,
-    scene: options.Scene = None,
-    limit: options.Limit = None,
-    stride: options.Stride = 1,
 ) -> None:
     """Score results against a dataset's labels, or compare them with other results."""
-    from bevperc.datasets.source import Source
     from bevperc.evaluation.against import compare
     from bevperc.evaluation.agreement import Tolerance
     from bevperc.evaluation.devkit import score_nuscenes
     from bevperc.evaluation.labelled import score_recordings
-    from bevperc.evaluation.reading import Results
+    from bevperc.results.reading import Results
 
-    if bool(against) == any((nuscenes, recording, version, split, scene, limit, stride > 1)):
+    if bool(against) == source.given:
         raise ConfigError("Give either the labels, with --nuscenes ROOT or --recording DIR, or else --against RESULTS.")
-    ours = Results(results)
+    sides = [Results(path) for path in (results, against) if path]
     if against:
-        figures = compare(ours, Results(against), Tolerance(tolerance, min_score, pass_mark))
+        figures = compare(sides[0], sides[1], Tolerance(tolerance, min_score, pass_mark))
     else:
-        source = Source(
-            nuscenes=nuscenes,
-            recording=recording,
-            version=version,
-            split=split,
-            scene=scene,
-            limit=limit,
-            stride=stride,
-        )
-        figures = (score_nuscenes if nuscenes else score_recordings)(ours, source)
+        figures = (score_nuscenes if source.nuscenes else score_recordings)(sides[0], source.open())
     print_figures(figures)
+    for side in sides:
+        print_warnings(side.warnings(), f"Warnings in {side.path}")
+        _say_how_it_was_computed(side)
     if json_file:
-        write_figures(figures, json_file)
+        write_figures(figures | {"warnings": sides[0].warnings()}, json_file)
     if against:
-        verdict = "Passed" if figures["passed"] else "Failed"
-        print(f"{verdict}: the lowest agreement is {figures['worst']:.1%}, and the pass mark {pass_mark:.1%}.")
-        raise typer.Exit(0 if figures["passed"] else FAILED)
+        _give_verdict(figures)
+
+
+def _say_how_it_was_computed(results: "Results") -> None:
+    if (run := results.run) is None:
+        return
+    if run.settings.get("random_weights"):
+        show(f"{results.path} is of random, untrained weights.")
+    if run.arithmetic and run.arithmetic != (precision := run.settings["precision"]):
+        show(f"{results.path} was computed in {run.arithmetic}, so it does not test the bundle's {precision}.")
+
+
+def _give_verdict(figures: dict[str, Any]) -> None:
+    ours, theirs = figures["arithmetic"]
+    if ours and theirs:
+        both = f"Both sides were computed in {ours}, the same arithmetic."
+        show(both if ours == theirs else f"This compares {ours} with {theirs}.")
+    shares = f"the lowest agreement is {figures['worst']:.1%}, and the pass mark {figures['pass_mark']:.1%}"
+    show(f"{'Passed' if figures['passed'] else 'Failed'}: {shares}.")
+    if figures["failed"]:
+        show(f"These scenes failed in a run, and were not compared: {', '.join(figures['failed'])}.")
+    raise typer.Exit(0 if figures["passed"] else FAILED)

@@ -1,43 +1,124 @@
-"""The arguments that several commands take, and what they open."""
+"""The arguments that several commands take, each declared once, and what they open."""
 
+import functools
+import inspect
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, is_dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from bevperc.errors import ConfigError
+
 if TYPE_CHECKING:
+    from bevperc.backends import Backend
     from bevperc.bundle import Bundle
-    from bevperc.config import Config
+    from bevperc.config import ModelConfig
     from bevperc.frame import Frame
+    from bevperc.sources.selection import Selection
 
 logger = logging.getLogger(__name__)
 
 BundlePath = Annotated[Path, Argument(help="The folder that `bevperc export` wrote.", show_default=False)]
-BackendName = Annotated[str, Option(help="auto, tensorrt, tensorrt-rtx, onnxruntime or torch.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-Plugins = Annotated[bool, Option(help="With tensorrt: run custom operators inside its engines, or between them.")]
 JsonFile = Annotated[Path | None, Option("--json", dir_okay=False, help="Write every figure here.")]
-
-_SOURCE = "Source"
-Root = Annotated[Path | None, Option("--nuscenes", help="A nuScenes dataroot.", rich_help_panel=_SOURCE)]
-Recording = Annotated[Path | None, Option(help="A log of your own, or a folder of them.", rich_help_panel=_SOURCE)]
-Version = Annotated[str | None, Option(help="By default, the version that is there.", rich_help_panel=_SOURCE)]
-Split = Annotated[str | None, Option(help="By default, the validation split.", rich_help_panel=_SOURCE)]
-Scene = Annotated[str | None, Option(help="Only the scene or log of this name.", rich_help_panel=_SOURCE)]
-Limit = Annotated[int | None, Option(min=1, help="Only the first N frames.", rich_help_panel=_SOURCE)]
-Stride = Annotated[int, Option(min=1, help="Only every Nth frame of each scene.", rich_help_panel=_SOURCE)]
+_source = functools.partial(Option, rich_help_panel="Source")
 
 
-def first_frames(config: "Config", count: int, limit: int | None, **source: Any) -> "Iterator[Frame]":
-    """`limit` frames, or else `count`: from the source if one is named, else generated."""
-    from bevperc.datasets.source import Source
-    from bevperc.generated import generated_frames
+@dataclass(frozen=True)
+class BackendOptions:
+    backend: Annotated[str, Option(help="auto, tensorrt, tensorrt-rtx, onnxruntime or torch.")] = "auto"
+    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto"
+    plugins: Annotated[bool, Option(help="With tensorrt: run custom operators inside its engines, or between.")] = True
 
-    if not any(source.values()):
-        return generated_frames(config, limit or count)
-    return Source(**source, limit=limit or count).frames(config.cameras, config.cloud)
+    def select(self, *, only_to_build: bool = False) -> "Backend":
+        from bevperc.backends import select_backend
+
+        return select_backend(self.backend, self.device, plugins=self.plugins, only_to_build=only_to_build)
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    nuscenes: Annotated[Path | None, _source(help="A nuScenes dataroot.")] = None
+    recording: Annotated[Path | None, _source(help="A log of your own, or a folder of them.")] = None
+    version: Annotated[str | None, _source(help="nuScenes' version. By default, the one that is there.")] = None
+    split: Annotated[str | None, _source(help="nuScenes' split. By default, the validation split.")] = None
+    scene: Annotated[str | None, _source(help="Only the scene or log of this name.")] = None
+    limit: Annotated[int | None, _source(min=1, help="Only the first N frames.")] = None
+    stride: Annotated[int, _source(min=1, help="Only every Nth frame of each scene.")] = 1
+
+    @property
+    def given(self) -> bool:
+        return self != SourceOptions()
+
+    def open(self) -> "Selection":
+        from bevperc.sources.nuscenes import NuScenesSplit
+        from bevperc.sources.recording import Recordings
+        from bevperc.sources.selection import Selection
+
+        kinds = {
+            "nuscenes": lambda root: NuScenesSplit(root, self.version, self.split, self.scene),
+            "recording": lambda root: Recordings(root, self.scene),
+        }
+        if len(named := [kind for kind in kinds if getattr(self, kind)]) != 1:
+            raise ConfigError("Say where the data is, with one of --nuscenes ROOT and --recording DIR.")
+        if not self.nuscenes and (self.version or self.split):
+            raise ConfigError("--version and --split are nuScenes'. Choose one of several logs with --scene.")
+        return Selection(kinds[named[0]](getattr(self, named[0])), self.limit, self.stride)
+
+    def first_frames(self, config: "ModelConfig", count: int) -> "Iterator[Frame]":
+        """`limit` frames, or else `count`: from the source if one is named, else generated."""
+        from bevperc.models.generated import generated_frames
+
+        if not replace(self, limit=None).given:
+            return generated_frames(config, self.limit or count)
+        return replace(self, limit=self.limit or count).open().frames(config)
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    config: Annotated[
+        str | None,
+        Option(help="A preset, a YAML file of ours, or a training run's config. By default, the checkpoint's own."),
+    ] = None
+    checkpoint: Annotated[str | None, Option(help="A file or URL. By default, the one the config names.")] = None
+    cameras: Annotated[str | None, Option(help="Your rig's camera names, with commas between them.")] = None
+    image_size: Annotated[str | None, Option(metavar="WIDTHxHEIGHT", help="Of your cameras' images.")] = None
+
+    @property
+    def rig(self) -> dict[str, Any]:
+        rig: dict[str, Any] = {}
+        if self.cameras is not None:
+            rig["cameras"] = [name.strip() for name in self.cameras.split(",")]
+        if self.image_size is not None:
+            if not (size := re.fullmatch(r"(\d+)[xX](\d+)", self.image_size)):
+                raise ConfigError(
+                    f"--image-size is {self.image_size!r}; expected the width and height, as in 1920x1080."
+                )
+            rig["source_size"] = int(size[2]), int(size[1])
+        return rig
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer needs it: each parameter that is one of the dataclasses above becomes its fields."""
+    declared = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {each.name: each.annotation for each in declared if is_dataclass(each.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    flat = [field for each in declared for field in (fields[each.name].values() if each.name in groups else [each])]
+
+    @functools.wraps(command)
+    def grouping(**arguments: Any) -> None:
+        grouped = {
+            name: group(**{field: arguments.pop(field) for field in fields[name]}) for name, group in groups.items()
+        }
+        command(**arguments, **grouped)
+
+    keywords = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in flat]
+    grouping.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    grouping.__annotations__ = {each.name: each.annotation for each in flat}
+    return grouping
 
 
 def open_bundle(folder: Path) -> "Bundle":

@@ -1,9 +1,11 @@
 """The kinds of value that settings take."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+Settings = dict[str, Any]  # As a file gives them, before they are validated.
 
 MAX_TOP_K = 3840  # The longest top-k that TensorRT builds.
 
@@ -15,7 +17,7 @@ class Strict(BaseModel):
 
 
 def require(condition: object, otherwise: str) -> None:
-    """For validators, which report with a ValueError."""
+    """Raises the ValueError with which a validator reports."""
     if not condition:
         raise ValueError(otherwise)
 
@@ -61,3 +63,46 @@ class Range(Strict):
     @property
     def spans(self) -> tuple[Span, Span, Span]:
         return self.x, self.y, self.z
+
+
+class MapGrid(Strict):
+    classes: SomeNames
+    x: Span
+    y: Span
+    cell: Positive
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return steps(self.x, self.cell, "map.x and map.cell"), steps(self.y, self.cell, "map.y and map.cell")
+
+
+def merged(base: Any, changes: Any) -> Any:
+    """Mappings merge, unless they are of different `type`. Anything else is replaced."""
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    if "type" in base and base["type"] != changes.get("type", base["type"]):
+        return changes
+    return base | {key: merged(base.get(key), value) for key, value in changes.items()}
+
+
+def look_up(settings: Any, path: str, default: Any = None) -> Any:
+    """The value at a dotted path."""
+    for key in path.split("."):
+        if not isinstance(settings, dict) or key not in settings:
+            return default
+        settings = settings[key]
+    return settings
+
+
+def nested(path: str, value: object) -> Settings:
+    """Settings that hold only `value`, at a dotted path."""
+    key, _, rest = path.partition(".")
+    return {key: nested(rest, value) if rest else value}
+
+
+def flattened(settings: Settings, prefix: str = "") -> Settings:
+    """Every value that is not a mapping, by its dotted path."""
+    flat: Settings = {}
+    for key, value in settings.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat

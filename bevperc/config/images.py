@@ -1,11 +1,11 @@
 """How each camera's picture becomes the network's input. Sizes are (height, width)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 from pydantic import Field
 
-from bevperc.config.fields import Fraction, Positive, Strict, require
+from bevperc.config.fields import Fraction, Positive, Settings, Strict, require
 
 MAX_IMAGE_SIDE = 8192
 
@@ -27,6 +27,13 @@ class View(Strict):
         # Truncated, even where rounding error leaves it a pixel short: training did the same.
         return int(self.padded_size[0] * self.scale), int(self.padded_size[1] * self.scale)
 
+    def kept_share(self, input_size: Size) -> float:
+        """How much of the picture reaches the network."""
+        share = 1.0
+        for side, start, length in zip(self.source_size, self.crop, input_size, strict=True):
+            share *= (min(start + length, side * self.scale) - max(start, 0)) / (side * self.scale)
+        return share
+
 
 class CameraImage(Strict):
     """Where one camera differs from the rest."""
@@ -40,6 +47,7 @@ class ImageConfig(Strict):
     source_size: Size
     input_size: Size
     scale: Scale | None = None  # By default, just enough to cover the input.
+    fit_inside: bool = False  # Whether the default scale instead fits the whole picture inside the input.
     bottom_margin: Fraction = 0.0
     pad_to_largest: bool = False
     per_camera: dict[str, CameraImage] = Field(default_factory=dict)
@@ -53,6 +61,27 @@ class ImageConfig(Strict):
         heights, widths = zip(*(camera.source_size or self.source_size for camera in own.values()), strict=True)
         return {name: self._view(name, camera, (max(heights), max(widths))) for name, camera in own.items()}
 
+    def following(self, size: Size) -> Settings:
+        """The settings that keep this field of view, and its place around the middle row, for pictures of `size`."""
+        if size == self.source_size:
+            return {}
+        ratio, height = self.source_size[1] / size[1], self.input_size[0]
+        changes: Settings = {"scale": round(self.scale * ratio, 12)} if self.scale else {}
+        changes["per_camera"] = {
+            name: {"scale": round(camera.scale * ratio, 12)}
+            for name, camera in self.per_camera.items()
+            if camera.scale and not camera.source_size
+        }
+        rows = int(self.source_size[0] * (self.scale or self._default_scale(self.source_size)))
+        new_rows = int(size[0] * (changes.get("scale") or self._default_scale(size)))
+        if abs(new_rows - rows) > 1:  # On a taller picture, a crop at the bottom would lose the horizon.
+            bottom = max(int((1 - self.bottom_margin) * rows) + (new_rows - rows) // 2, height)
+            changes["bottom_margin"] = max(1 - (bottom + 0.5) / new_rows, 0.0)
+        return changes
+
+    def _default_scale(self, size: Size) -> float:
+        return (min if self.fit_inside else max)(self.input_size[0] / size[0], self.input_size[1] / size[1])
+
     def _view(self, name: str, camera: CameraImage, largest: Size) -> View:
         size = camera.source_size or self.source_size
         require(
@@ -61,7 +90,7 @@ class ImageConfig(Strict):
             "trained with. For a model that mmdetection3d trained, set images.pad_to_largest instead",
         )
         padded, (height, width) = largest if self.pad_to_largest else size, self.input_size
-        scale = camera.scale or self.scale or max(height / padded[0], width / padded[1])
+        scale = camera.scale or self.scale or self._default_scale(padded)
         rows, columns = int(padded[0] * scale), int(padded[1] * scale)
         top, left = camera.crop or (int((1 - self.bottom_margin) * rows) - height, max(columns - width, 0) // 2)
         require(
@@ -69,3 +98,13 @@ class ImageConfig(Strict):
             f"images: the crop of {name}, from {[top, left]}, misses its picture of {list(size)} scaled by {scale:g}",
         )
         return View(source_size=size, padded_size=padded, scale=scale, crop=(top, left))
+
+
+def describe_views(views: dict[str, View], input_size: Size) -> Iterator[str]:
+    """A line for each group of cameras that share a view."""
+    for view in dict.fromkeys(views.values()):
+        names, (height, width) = ", ".join(name for name, own in views.items() if own == view), view.source_size
+        yield (
+            f"{names}: {width}x{height} is scaled by {view.scale:.4g}, and the network sees "
+            f"{view.kept_share(input_size):.0%} of the picture, from row {max(view.crop[0], 0) / view.scale:.0f} down"
+        )

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ import yaml
 
 from bevperc.errors import ConfigError
 
-MOST_BYTES = 2**20  # A training config has 30 kB.
-MOST_VALUES = 10**5  # YAML's aliases let a few lines stand for billions.
+MAX_BYTES = 2**20  # A training config has 30 kB.
+MAX_VALUES = 10**5  # YAML's aliases let a few lines stand for billions.
+MAX_RANGE = 1024  # A `range` lists GPUs, columns or layers.
 USE_THE_DUMP = "Give the flat config that training wrote to its run folder."
 
 
@@ -35,7 +37,7 @@ _Loader.add_implicit_resolver(
 
 def read_small(file: Path) -> bytes:
     try:
-        if file.stat().st_size > MOST_BYTES:
+        if file.stat().st_size > MAX_BYTES:
             raise ConfigError("It is over 1 MB, so it cannot be the right file.")
         return file.read_bytes()
     except OSError as error:
@@ -52,8 +54,8 @@ def parse_yaml(content: bytes) -> dict[str, Any]:
     values: list[Any] = [settings]
     for value in values:
         values += value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-        if len(values) > MOST_VALUES:
-            raise ConfigError(f"It has over {MOST_VALUES} values.")
+        if len(values) > MAX_VALUES:
+            raise ConfigError(f"It has over {MAX_VALUES} values.")
     return settings
 
 
@@ -85,8 +87,16 @@ def _value(node: ast.expr | None) -> Any:
             return -number
         case ast.Name(id="inf" | "nan" as name):
             return float(name)
-        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Call(func=ast.Name(id="range"), args=items):
-            return [_value(item) for item in items]  # A range only ever lists GPUs, so its ends will do.
+        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
+            return [_value(item) for item in items]
+        case ast.Call(func=ast.Name(id="set"), args=[], keywords=[]):
+            return []
+        case ast.Call(func=ast.Name(id="list" | "tuple"), args=[ast.Call(func=ast.Name(id="range")) as inner]):
+            return _value(inner)
+        case ast.Call(func=ast.Name(id="range"), args=[_, *_] as ends, keywords=[]):
+            with suppress(TypeError, ValueError, OverflowError):
+                if len(numbers := range(*map(_value, ends))) <= MAX_RANGE:
+                    return list(numbers)
         case ast.Dict(keys=keys, values=values) if all(keys):
             return {str(_value(key)): _value(value) for key, value in zip(keys, values, strict=True)}
         case ast.Call(func=ast.Name(id="dict"), args=[ast.Dict() as literal], keywords=[]):

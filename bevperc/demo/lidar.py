@@ -20,7 +20,7 @@ RANGE_NOISE = 0.01
 # All the ground returns the same, painted or not, which leaves the markings to the cameras.
 GROUND_INTENSITY, BODY_INTENSITY, INTENSITY_NOISE = 20.0, 60.0, 3.0
 # A body counts as seen if this many rays hit it, and they are this share of those aimed at it.
-FEWEST_HITS, LEAST_SHARE = 3, 0.35
+MIN_HITS, MIN_SHARE = 3, 0.35
 NOBODY = -1
 
 
@@ -45,7 +45,7 @@ def scan(scene: Scene, random: np.random.Generator) -> tuple[np.ndarray, list[Bo
     points = np.column_stack([positions, intensities.clip(0, 255), np.zeros(len(ranges))]).astype(np.float32)
 
     hits = np.bincount(struck[struck != NOBODY], minlength=len(bodies))
-    return points, [bodies[index] for index in np.flatnonzero(hits >= np.maximum(FEWEST_HITS, LEAST_SHARE * aimed))]
+    return points, [bodies[index] for index in np.flatnonzero(hits >= np.maximum(MIN_HITS, MIN_SHARE * aimed))]
 
 
 def _columns_facing(blocks: np.ndarray, foot: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A generated drive as a labelled recording, in the format of a user's own logs."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,19 +10,20 @@ from PIL import Image
 from pydantic_core import to_json
 
 from bevperc.config import PointConfig
-from bevperc.datasets.plain import box_records, write_arrays
-from bevperc.datasets.recording import FORMAT_VERSION, FRAMES, RIG
 from bevperc.demo.world import CLASSES
 from bevperc.errors import DatasetError
 from bevperc.files import replacing_folder
 from bevperc.frame import Frame
 from bevperc.result import Result
+from bevperc.sources.recording import FRAMES, RIG
+from bevperc.sources.records import box_records, write_arrays
+from bevperc.sources.rig import FORMAT_VERSION
 
 HEADING = b"# A synthetic drive. `bevperc demo` replaces this whole folder.\n"
 
 
 def write_recording(folder: Path, drive: Sequence[tuple[Frame, Result]]) -> None:
-    if folder.exists() and not ((folder / RIG).is_file() and (folder / RIG).read_bytes().startswith(HEADING)):
+    if folder.exists() and not _is_the_demos_own(folder, list(drive[0][0].cameras)):
         raise DatasetError(f"{folder} is not the demo's own, so it was left alone. Choose another --out.")
     with replacing_folder(folder) as new, (new / FRAMES).open("wb") as lines:
         cameras = {
@@ -43,3 +45,9 @@ def write_recording(folder: Path, drive: Sequence[tuple[Frame, Result]]) -> None
             line = {"timestamp": frame.timestamp, "pose": np.asarray(frame.pose).tolist(), "images": images}
             line |= {"points": points, "labels": box_records(truth.boxes, CLASSES), "map": grid}
             lines.write(to_json(line) + b"\n")
+
+
+def _is_the_demos_own(folder: Path, cameras: list[str]) -> bool:
+    ours = re.compile(rf"{RIG}|{FRAMES}|({'|'.join(cameras)}|points|maps)(/\d{{4}}\.(png|npy|npz))?")
+    has_heading = (folder / RIG).is_file() and (folder / RIG).read_bytes().startswith(HEADING)
+    return has_heading and all(ours.fullmatch(path.relative_to(folder).as_posix()) for path in folder.rglob("*"))

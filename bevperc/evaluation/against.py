@@ -1,35 +1,43 @@
 """Whether two runs, or a run and a submission, gave the same answers."""
 
 from collections import defaultdict
+from collections.abc import Collection
 
 import numpy as np
 
 from bevperc.errors import DatasetError
 from bevperc.evaluation.agreement import Agreement, Tolerance
-from bevperc.evaluation.reading import Results, require_same, submitted_boxes
-from bevperc.evaluation.scores import Figures, Overlap
+from bevperc.evaluation.scores import Figures, MapIou
+from bevperc.results.reading import Results, require_same, submitted_boxes
 
 
 def compare(ours: Results, theirs: Results, tolerance: Tolerance) -> Figures:
-    """`passed` says whether every share reached the pass mark."""
-    figures = (_compare_runs if ours.run and theirs.run else _compare_submissions)(ours, theirs, tolerance)
+    """`passed` says whether every share reached the pass mark, and no scene failed on either side."""
+    failed = {name: why for side in (theirs, ours) if side.run for name, why in side.run.failed.items()}
+    if ours.run and theirs.run:
+        figures = _compare_runs(ours, theirs, tolerance, failed)
+    else:
+        figures = _compare_submissions(ours, theirs, tolerance)
     shares = [task.get(key) for task in figures.values() for key in ("agreement", "id agreement")]
     shares += [row["IoU"] for row in figures.get("map", {}).get("classes", {}).values()]
     if not (known := [share for share in shares if share is not None]):
         raise DatasetError(f"There is nothing to compare: no box scores {tolerance.min_score:g}. Lower --min-score.")
     return figures | {
+        "arithmetic": [side.run and side.run.arithmetic for side in (ours, theirs)],
+        "failed": sorted(failed),
         "worst": min(known),
         "pass_mark": tolerance.pass_mark,
-        "passed": min(known) >= tolerance.pass_mark,
+        "passed": min(known) >= tolerance.pass_mark and not failed,
     }
 
 
-def _compare_runs(ours: Results, theirs: Results, tolerance: Tolerance) -> Figures:
-    require_same("scenes", scenes := ours.scenes(), ours.path, theirs.scenes(), theirs.path)
+def _compare_runs(ours: Results, theirs: Results, tolerance: Tolerance, failed: Collection[str]) -> Figures:
+    scenes, their_scenes = ([name for name in side.scenes() if name not in failed] for side in (ours, theirs))
+    require_same("scenes", scenes, ours.path, their_scenes, theirs.path)
     if not scenes:
-        raise DatasetError(f"Every scene in {ours.path} failed.")
+        raise DatasetError(f"Every scene failed in {ours.path} or in {theirs.path}: {', '.join(failed)}.")
     classes = list(dict.fromkeys(ours.classes(scenes[0]) + theirs.classes(scenes[0])))
-    agreement, overlap, figures = Agreement(classes, tolerance), Overlap([0.5]), {}
+    agreement, overlap, figures = Agreement(classes, tolerance), MapIou([0.5]), {}
     squares: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))  # Of an own output's error, and of its values.
     for scene in scenes:
         require_same(f"frames of {scene}", ours.ids(scene), ours.path, theirs.ids(scene), theirs.path)

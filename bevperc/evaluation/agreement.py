@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bevperc.evaluation.scores import Figures, ground_distances
+from bevperc.matching import match_greedily
 from bevperc.result import Boxes
 
 PAIRING_DISTANCE = 2.0  # Metres. Further apart, two boxes are not of one object.
@@ -52,7 +53,7 @@ class Agreement:
         self._by_class: dict[int, _Tally] = defaultdict(_Tally)
         self._by_range: dict[int, _Tally] = defaultdict(_Tally)
         self._partners: dict[tuple[str, int, str], str] = {}
-        self._followed = self._switches = 0
+        self._followed = self._switches = self._raised = 0
 
     def add(self, scene: str, ours: Boxes, theirs: Boxes, origin: np.ndarray | None) -> None:
         """`origin` is where the vehicle is, if that is known."""
@@ -75,6 +76,8 @@ class Agreement:
 
     def figures(self) -> Figures:
         figures = self._all.figures()
+        if self._raised:
+            figures["half a height higher"] = self._raised
         if self._followed:
             figures |= {"id switches": self._switches, "id agreement": 1 - self._switches / self._followed}
         bands = [f"{low}-{high} m" if high < np.inf else f"over {low} m" for low, high in pairwise(RANGES)]
@@ -85,8 +88,10 @@ class Agreement:
 
     def _gaps(self, a: Boxes, b: Boxes) -> np.ndarray:
         offset = b.centers - a.centers
-        if self._may_be_raised:  # MIT's BEVFusion submits its boxes half a height too high.
-            offset[:, 2] = np.minimum(np.abs(offset[:, 2]), np.abs(offset[:, 2] - b.sizes[:, 2] / 2))
+        if self._may_be_raised:  # Some training code submits its boxes half a height too high.
+            raised = np.abs(offset[:, 2] - b.sizes[:, 2] / 2) < np.abs(offset[:, 2])
+            offset[raised, 2] -= b.sizes[raised, 2] / 2
+            self._raised += int(raised.sum())
         ours, theirs = (np.zeros((len(x), 2)) if x.velocities is None else np.nan_to_num(x.velocities) for x in (a, b))
         lengths = [np.linalg.norm(gap, axis=1) for gap in (offset, a.sizes - b.sizes, ours - theirs)]
         turn = np.abs((a.yaws - b.yaws + np.pi) % (2 * np.pi) - np.pi)
@@ -112,12 +117,5 @@ class Agreement:
 def _pair(ours: Boxes, theirs: Boxes) -> tuple[np.ndarray, np.ndarray]:
     """One to one within a class, the most alike first. Scores tell apart the boxes that crowd on one object."""
     distances = ground_distances(ours, theirs)
-    rows, columns = np.nonzero((distances < PAIRING_DISTANCE) & (ours.labels[:, None] == theirs.labels))
-    order = np.argsort(distances[rows, columns] + np.abs(ours.scores[rows] - theirs.scores[columns]), kind="stable")
-    pairs: dict[int, int] = {}
-    taken = set()
-    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
-        if row not in pairs and column not in taken:
-            pairs[row] = column
-            taken.add(column)
-    return np.array(list(pairs), int), np.array(list(pairs.values()), int)
+    possible = (distances < PAIRING_DISTANCE) & (ours.labels[:, None] == theirs.labels)
+    return match_greedily(np.where(possible, distances + np.abs(ours.scores[:, None] - theirs.scores), np.inf))

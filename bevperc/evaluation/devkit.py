@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from bevperc.datasets import NuScenes
-from bevperc.datasets.plain import read_map
-from bevperc.datasets.source import Source
 from bevperc.errors import DatasetError
-from bevperc.evaluation.reading import Results, Submission, require_same
-from bevperc.evaluation.scores import Figures, Overlap
+from bevperc.evaluation.scores import Figures, MapIou
 from bevperc.result import Map
+from bevperc.results.reading import Results, Submission, require_same
+from bevperc.sources.base import Needs
+from bevperc.sources.nuscenes import NuScenes, NuScenesSplit
+from bevperc.sources.records import read_map
+from bevperc.sources.selection import Selection
 
 logger = logging.getLogger(__name__)
 
@@ -26,10 +27,10 @@ TRACKING_METRICS = ("amota", "amotp", "recall", "mota", "ids")
 MAP_LAYERS = {"divider": ["road_divider", "lane_divider"]}  # Any other class is the layer of its own name.
 
 
-def score_nuscenes(results: Results, source: Source) -> Figures:
-    dataset = source.nuscenes
-    assert dataset
-    tokens = [sample.id for scene in source.scenes() for sample in scene.samples]
+def score_nuscenes(results: Results, selection: Selection) -> Figures:
+    assert isinstance(selection.source, NuScenesSplit)
+    dataset = selection.source.dataset
+    tokens = [str(frame.id) for scene in selection.scenes(Needs()) for frame in scene.frames()]
     submissions, maps = results.submissions(), {file.stem: file for file in results.path.glob("maps/*.npz")}
     if not (submissions or maps):
         raise DatasetError(f"{results.path} holds no detection.json, tracking.json or maps/.")
@@ -46,7 +47,7 @@ def score_nuscenes(results: Results, source: Source) -> Figures:
             raise DatasetError(problem)
         logger.warning("%s", problem)
     elif maps:
-        overlap = Overlap()
+        overlap = MapIou()
         for token in tokens:
             overlap.add(found := read_map(maps[token]), true_map(dataset, token, found))
         figures["map"] = overlap.figures()

@@ -2,23 +2,27 @@
 
 import logging
 
-from bevperc.datasets.plain import read_map, to_boxes
-from bevperc.datasets.source import Source
 from bevperc.errors import DatasetError
-from bevperc.evaluation.reading import Results, require_same
-from bevperc.evaluation.scores import Figures, Overlap, Precision
+from bevperc.evaluation.scores import AveragePrecision, Figures, MapIou
+from bevperc.results.reading import Results, require_same
+from bevperc.sources.base import Needs
+from bevperc.sources.recording import Recordings
+from bevperc.sources.records import read_map, to_boxes
+from bevperc.sources.selection import Selection
 
 logger = logging.getLogger(__name__)
 
 
-def score_recordings(results: Results, source: Source) -> Figures:
+def score_recordings(results: Results, selection: Selection) -> Figures:
     """Over the frames that have labels. An empty list of them means that nothing is there."""
-    wanted = {scene.name: [sample.id for sample in scene.samples] for scene in source.scenes()}
+    source = selection.source
+    assert isinstance(source, Recordings)
+    wanted = {scene.name: [str(frame.id) for frame in scene.frames()] for scene in selection.scenes(Needs())}
     require_same("scenes", results.scenes(), results.path, wanted, source.root)
     classes = results.classes(results.scenes()[0])
-    precision, overlap, figures = Precision(classes), Overlap(), {}
+    precision, overlap, figures = AveragePrecision(classes), MapIou(), {}
     unknown: set[str] = set()
-    for log in (log for log in source.recordings if log.name in wanted):
+    for log in (log for log in source.logs.values() if log.name in wanted):
         require_same("frames", results.ids(log.name), results.path, wanted[log.name], log.folder)
         labelled = {frame_id: line for _, frame_id, line in log.lines() if not line.sweep}
         for line in results.lines(log.name):

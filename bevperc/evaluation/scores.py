@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from bevperc.errors import DatasetError
+from bevperc.matching import match_greedily
 from bevperc.result import Boxes, Map
 
 Figures = dict[str, Any]
 
 DISTANCES = (0.5, 1.0, 2.0, 4.0)  # Metres on the ground, within which a box finds a label.
-LEAST_RECALL = LEAST_PRECISION = 0.1
+MIN_RECALL = MIN_PRECISION = 0.1
 MAP_THRESHOLDS = (0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65)
 
 
@@ -25,7 +26,7 @@ def ground_distances(a: Boxes, b: Boxes) -> np.ndarray:
     return np.linalg.norm(a.centers[:, None, :2] - b.centers[None, :, :2], axis=2)
 
 
-class Precision:
+class AveragePrecision:
     """As nuScenes defines AP, but with no range limits."""
 
     def __init__(self, classes: Sequence[str]) -> None:
@@ -56,11 +57,8 @@ class Precision:
 
 def _hits(gaps: np.ndarray, limit: float) -> np.ndarray:
     """Going down the boxes, each takes the nearest label that is still free."""
-    hits, free = np.zeros(len(gaps)), np.where(gaps < limit, gaps, np.inf)
-    for row in np.flatnonzero(np.isfinite(free).any(1)):
-        if np.isfinite(free[row, nearest := free[row].argmin()]):
-            hits[row], free[:, nearest] = 1, np.inf
-    return hits
+    rows, _ = match_greedily(np.where(gaps < limit, gaps, np.inf), row_by_row=True)
+    return np.bincount(rows, minlength=len(gaps))
 
 
 def _average_precision(hits: np.ndarray, labels: int) -> float:
@@ -68,11 +66,11 @@ def _average_precision(hits: np.ndarray, labels: int) -> float:
         return 0.0
     found = hits.cumsum()
     curve = np.interp(np.linspace(0, 1, 101), found / labels, found / np.arange(1, len(hits) + 1), right=0)
-    return float((curve[round(100 * LEAST_RECALL) + 1 :] - LEAST_PRECISION).clip(min=0).mean() / (1 - LEAST_PRECISION))
+    return float((curve[round(100 * MIN_RECALL) + 1 :] - MIN_PRECISION).clip(min=0).mean() / (1 - MIN_PRECISION))
 
 
-class Overlap:
-    """Each class's IoU over all frames, at its best threshold, as BEVFusion's authors report it."""
+class MapIou:
+    """Each class's IoU over all frames, at its best threshold, as the papers report it."""
 
     def __init__(self, thresholds: Sequence[float] = MAP_THRESHOLDS) -> None:
         self._thresholds = np.array(thresholds, np.float32)

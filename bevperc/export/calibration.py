@@ -11,9 +11,9 @@ from torch import Tensor
 
 from bevperc.backends.onnx_runtime import OnnxRuntime
 from bevperc.bundle import StageEntry
+from bevperc.engine import Engine
 from bevperc.errors import ConfigError
 from bevperc.frame import Frame
-from bevperc.runtime.engine import Engine
 from bevperc.tensors import Runner, Tensors
 
 LEVELS = 127  # On each side of zero.
@@ -23,7 +23,7 @@ BINS = 255 << (23 - DROPPED_BITS)
 BIN_MIDDLES = ((np.arange(BINS, dtype=np.int32) << DROPPED_BITS) + 2 ** (DROPPED_BITS - 1)).view(np.float32)
 
 
-class Step(NamedTuple):
+class Scale(NamedTuple):
     size: float
     noise: float  # The error that it causes, relative to the values, in root mean squares.
 
@@ -36,16 +36,16 @@ class Histogram:
         bins = values.flatten().abs().view(torch.int32).bitwise_right_shift_(DROPPED_BITS)
         self._counts += bins.bincount(minlength=BINS)[:BINS]
 
-    def best_step(self) -> Step:
+    def best_scale(self) -> Scale:
         """The one whose rounding and clipping together cost least."""
         used = np.flatnonzero(self._counts[1:].numpy()) + 1
         if not len(used):  # These frames left it at zero, which says nothing of others.
-            return Step(1.0, np.inf)
+            return Scale(1.0, np.inf)
         values, counts = BIN_MIDDLES[used].astype(np.float64), self._counts.numpy()[used]
         limits = values[-1] * 2.0 ** np.arange(0.125, -4, -0.125)[:, None]
         errors = np.where(values > limits, (values - limits) ** 2, np.minimum((limits / LEVELS) ** 2 / 12, values**2))
         costs = errors @ counts
-        return Step(limits[costs.argmin(), 0] / LEVELS, np.sqrt(costs.min() / (values**2 @ counts)))
+        return Scale(limits[costs.argmin(), 0] / LEVELS, np.sqrt(costs.min() / (values**2 @ counts)))
 
 
 class _Watching(OnnxRuntime):
@@ -78,11 +78,11 @@ class _Watching(OnnxRuntime):
 
 def calibrate(
     bundle: Path, tensors: Mapping[str, Collection[str]], frames: Iterable[Frame]
-) -> tuple[dict[str, dict[str, Step]], dict[str, Tensors]]:
+) -> tuple[dict[str, dict[str, Scale]], dict[str, Tensors]]:
     """A step for each of the `tensors` that are named for each stage, and one camera's inputs to each image stage."""
     histograms = {stage: {name: Histogram() for name in names} for stage, names in tensors.items()}
     with Engine(bundle, watching := _Watching(histograms)) as engine:
         if not sum(1 for _ in engine.run_all(frames)):
             raise ConfigError("int8 needs frames to calibrate on, and none came.")
-    steps = {stage: {name: each.best_step() for name, each in own.items()} for stage, own in histograms.items()}
+    steps = {stage: {name: each.best_scale() for name, each in own.items()} for stage, own in histograms.items()}
     return steps, watching.samples

@@ -1,6 +1,8 @@
 """Reading a training checkpoint without running any code that it holds."""
 
+import pickletools
 import zipfile
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,9 +13,10 @@ from torch import Tensor
 from bevperc.config import is_url
 from bevperc.errors import CheckpointError
 from bevperc.export.download import download
+from bevperc.files import user_path
 
 
-class _Inert:
+class _Inert(list[object]):
     """Takes the place of a class or function that a checkpoint names, and drops what it is given."""
 
     def __init__(self, *args: object, **kwargs: object) -> None:
@@ -21,6 +24,13 @@ class _Inert:
 
     def __setstate__(self, state: object) -> None:
         pass
+
+
+class _InertMapping:
+    """The same for a mapping. PyTorch's safe loader puts items only into a plain dict or `OrderedDict`."""
+
+    def __new__(cls, *args: object, **kwargs: object) -> Any:
+        return OrderedDict()
 
 
 class Checkpoint(NamedTuple):
@@ -31,13 +41,8 @@ class Checkpoint(NamedTuple):
 def read_checkpoint(source: str) -> Checkpoint:
     """The weights in a file or at a URL, free of the wrappers that training puts around them."""
     if not is_url(source):
-        return _read_file(Path(source))
-    file = download(source)
-    try:
-        return _read_file(file)
-    except CheckpointError as error:
-        file.unlink()  # Perhaps a login page; the next try must fetch it anew.
-        raise CheckpointError(f"What {source} served is not a checkpoint. {error}") from error
+        return _read_file(user_path(source))
+    return download(source, _read_file)
 
 
 def _read_file(file: Path) -> Checkpoint:
@@ -64,8 +69,54 @@ def _read_file(file: Path) -> Checkpoint:
     return Checkpoint(weights, None)
 
 
+def renamed(weights: Mapping[str, Tensor], prefixes: Mapping[str, str | None]) -> dict[str, Tensor]:
+    """Each key with the longest of `prefixes` that it starts with replaced. None drops those weights."""
+    if unused := [prefix for prefix in prefixes if not any(key.startswith(prefix) for key in weights)]:
+        raise CheckpointError(f"rename_weights names {unused[0]}, and no key of the checkpoint starts with that.")
+    found = {}
+    for key, tensor in weights.items():
+        prefix = max((each for each in prefixes if key.startswith(each)), key=len, default="")
+        if (replacement := prefixes.get(prefix, "")) is not None:
+            if (new := replacement + key.removeprefix(prefix)) in found:
+                raise CheckpointError(f"rename_weights gives two weights the key {new}.")
+            found[new] = tensor
+    return found
+
+
 def _unpickle(file: Path) -> Any:
-    # Training frameworks pickle their own objects beside the weights. Each name needs a class of its own.
-    names = torch.serialization.get_unsafe_globals_in_checkpoint(file) if zipfile.is_zipfile(file) else []
-    with torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), name) for name in names]):
+    """Training frameworks pickle their own objects beside the weights. Each name gets a stand-in of its own."""
+    names, mappings = [], set[str]()
+    if zipfile.is_zipfile(file):
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(file)
+        with zipfile.ZipFile(file) as archive:
+            mappings = _classes_given_items(archive.read(next(n for n in archive.namelist() if n.endswith("data.pkl"))))
+    stand_ins = [(type("Inert", (_InertMapping if name in mappings else _Inert,), {}), name) for name in names]
+    with torch.serialization.safe_globals(list(stand_ins)):
         return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _classes_given_items(pickled: bytes) -> set[str]:
+    """The names of the classes whose objects the pickle sets items on. It follows the stack, and runs nothing."""
+    stack: list[object] = []  # A class's name stands for it, and for any object that it makes.
+    memo, found = dict[object, object](), set[str]()
+    for opcode, argument, _ in pickletools.genops(pickled):
+        taken = opcode.stack_before
+        if pickletools.markobject in taken:
+            while stack.pop() is not pickletools.markobject:
+                pass
+            taken = taken[: taken.index(pickletools.markobject)]
+        operands = [stack.pop() for _ in taken][::-1]
+        if opcode.name == "GLOBAL":
+            stack.append(str(argument).replace(" ", "."))
+        elif opcode.name.endswith("PUT"):
+            memo[argument] = stack[-1]
+        elif opcode.name.endswith("GET"):
+            stack.append(memo[argument])
+        elif opcode.name == "MARK":
+            stack.append(pickletools.markobject)
+        elif opcode.stack_after:
+            keeps_class = opcode.name.startswith(("REDUCE", "NEWOBJ", "BUILD", "SETITEM", "APPEND"))
+            stack.append(operands[0] if keeps_class else None)
+        if opcode.name.startswith("SETITEM") and isinstance(stack[-1], str):
+            found.add(stack[-1])
+    return found

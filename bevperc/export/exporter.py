@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast, get_args
 
@@ -9,41 +10,41 @@ import onnx
 import safetensors.torch
 import torch
 
-from bevperc.bundle import WEIGHTS, Manifest, StageEntry, checksums, write_manifest, writing_bundle
-from bevperc.config import BevFusionConfig, Config, load_config, load_stored_config
-from bevperc.errors import ConfigError
-from bevperc.export.checkpoint import Checkpoint, read_checkpoint
+from bevperc.bundle import WEIGHTS, Bundle, Manifest, StageEntry, checksums, write_manifest, writing_bundle
+from bevperc.config import ModelConfig
+from bevperc.config.images import describe_views
+from bevperc.errors import BundleError, ConfigError
+from bevperc.export.fitting import fit_checkpoint
 from bevperc.export.int8 import quantize_bundle
 from bevperc.export.onnx_graph import to_onnx
-from bevperc.export.own_head import import_head
-from bevperc.export.stored_config import check_against_stored
+from bevperc.files import sha256
 from bevperc.frame import Frame
 from bevperc.models import create_model, weights
 from bevperc.models.base import Model, Stage
-from bevperc.models.bevfusion.fuser_heads import OWN_PREFIX, FuserHeads
-from bevperc.tensors import Precision, TensorSpec
+from bevperc.models.loading import Loaded, load
+from bevperc.tensors import Precision, Tensors, TensorSpec
 
 logger = logging.getLogger(__name__)
 
-OWN_HEAD = "own_head"
-
 
 def export(
-    config: Config | str | Path | None,
+    config: ModelConfig | str | Path | None,
     out: str | Path,
     *,
     checkpoint: str | Path | None = None,
     cameras: Sequence[str] | None = None,
     source_size: tuple[int, int] | None = None,
     precision: str = "fp32",
-    calibration: Iterable[Frame] | Callable[[Config], Iterable[Frame]] | None = None,
+    calibration: Iterable[Frame] | Callable[[ModelConfig], Iterable[Frame]] | None = None,
     random_weights: bool = False,
+    replace_another: bool = True,
 ) -> Path:
     """Export a model to the folder `out`. An older bundle there is replaced only when all has gone well.
 
     `config` is a preset's name or a file, or None for the one in the checkpoint. The other arguments override
     it: `checkpoint` is a file or URL, and `source_size` the images' height and width. int8 needs `calibration`:
-    frames like those that it will meet, or a function from the final config to them.
+    frames like those that it will meet, or a function from the final config to them. Without `replace_another`,
+    only a bundle of the same weights and config is replaced.
     """
     if precision not in get_args(Precision):
         raise ConfigError(f"--precision {precision} is not supported. Choose from {', '.join(get_args(Precision))}.")
@@ -54,25 +55,23 @@ def export(
     if not (config or checkpoint):
         raise ConfigError("Give --config, or a --checkpoint that holds its own.")
     rig: dict[str, Any] = {"source_size": source_size} | ({} if cameras is None else {"cameras": cameras})
-    if isinstance(config, str | Path):
-        config = load_config(config, **rig)
-    elif config and (cameras or source_size):
+    if isinstance(config, ModelConfig) and (cameras or source_size):
         raise ConfigError("A config that is already loaded cannot be overridden. Give its file instead.")
+    loaded = Loaded.of(config) if isinstance(config, ModelConfig) else load(config, **rig) if config else None
 
     with writing_bundle(Path(out)) as folder:
-        if config and random_weights:
-            model = create_model(config)
-            tensors = weights.random_weights(model)
-        else:
-            config, trained = _config_and_checkpoint(config, checkpoint, rig)
-            model = create_model(config).for_checkpoint(trained.weights)
-            tensors = model.adapt_checkpoint(trained.weights)
-        config, imported = _with_own_head(model.config)
+        model, tensors = _random_model(loaded) if loaded and random_weights else _trained_model(loaded, checkpoint, rig)
+        model, imported = model.with_imported_stages()
+        config = model.config
+        _say_what_follows(config)
+        network = weights.load_stages(model, tensors, cast(Precision, precision))
+        # They are cloned, because safetensors refuses tensors that share memory.
+        stored = safetensors.torch.save({k: v.clone(memory_format=torch.contiguous_format) for k, v in tensors.items()})
+        if not replace_another:
+            _refuse_to_replace_another(Path(out), config, sha256(stored))
+        (folder / WEIGHTS).write_bytes(stored)
         frames = calibration(config) if callable(calibration) else calibration
-        stages = _write_stages(model, weights.load_stages(model, tensors, cast(Precision, precision)), imported, folder)
-        # Cloned, because safetensors refuses tensors that share memory.
-        stored = {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in tensors.items()}
-        (folder / WEIGHTS).write_bytes(safetensors.torch.save(stored))
+        stages = _write_stages(model, network, imported, folder)
         manifest = Manifest(
             config=config,
             views=config.views,
@@ -88,34 +87,36 @@ def export(
     return Path(out)
 
 
-def _config_and_checkpoint(
-    config: Config | None, source: str | Path | None, rig: dict[str, Any]
-) -> tuple[Config, Checkpoint]:
-    if not (source := source or (config.checkpoint if config else None)):
+def _random_model(loaded: Loaded) -> tuple[Model, Tensors]:
+    model = create_model(loaded.config)
+    return model, weights.random_weights(model)
+
+
+def _trained_model(loaded: Loaded | None, source: str | Path | None, rig: dict[str, Any]) -> tuple[Model, Tensors]:
+    if not (source := source or (loaded.config.checkpoint if loaded else None)):
         raise ConfigError(
             "This config names no checkpoint. Give one with --checkpoint, or time it with --random-weights."
         )
-    trained = read_checkpoint(str(source))
-    if config is None:
-        if trained.config is None:
-            raise ConfigError(
-                f"{source} holds no config. Give --config: a preset, or the config in the training run's folder."
-            )
-        return load_stored_config(trained.config, **rig), trained
-    if trained.config:
-        check_against_stored(config, trained.config)
-    return config, trained
+    _, model, tensors = fit_checkpoint(loaded, str(source), rig)
+    return model, tensors
 
 
-def _with_own_head(config: Config) -> tuple[Config, dict[str, onnx.ModelProto]]:
-    """The user's graph, if there is one, and the config with the names of its outputs."""
-    if not (isinstance(config, BevFusionConfig) and config.own_head):
-        return config, {}
-    with torch.device("meta"):
-        graph = import_head(config.own_head, FuserHeads(config).features)
-    names = tuple(value.name.removeprefix(OWN_PREFIX) for value in graph.graph.output if value.name != "map")
-    head = config.own_head.model_copy(update={"outputs": names})
-    return config.model_copy(update={"own_head": head}), {OWN_HEAD: graph}
+def _say_what_follows(config: ModelConfig) -> None:
+    views = describe_views(config.views, config.images.input_size) if config.images else ()
+    for line in (*views, *config.consequences()):
+        logger.info("%s", line)
+
+
+def _refuse_to_replace_another(out: Path, config: ModelConfig, weights_checksum: str) -> None:
+    def identity(config: ModelConfig) -> object:
+        return config.answer_settings(), config.views
+
+    if out.exists() and any(out.iterdir()):
+        with suppress(BundleError):
+            there = Bundle(out).manifest
+            if there.checksums[WEIGHTS] == weights_checksum and identity(there.config) == identity(config):
+                return
+        raise BundleError(f"{out} holds another model, so it was left alone. To replace it, give --out {out}.")
 
 
 def _write_stages(
@@ -132,7 +133,12 @@ def _write_stages(
 
     for name, stage in stages.items():
         logger.info("Exporting %s", name)
-        write(name, to_onnx(stage, {key: specs[key] for key in stage.inputs}), per_camera=stage.per_camera)
+        write(
+            name,
+            to_onnx(stage, {key: specs[key] for key in stage.inputs}),
+            per_camera=stage.per_camera,
+            row_sizes=stage.row_sizes,
+        )
     for name, graph in imported.items():
         write(name, graph, imported=True)
     return tuple(entries)

@@ -10,14 +10,14 @@ import torch
 from bevperc.backends.onnx_runtime import OnnxRuntime
 from bevperc.bundle import Manifest, StageEntry, checksums
 from bevperc.errors import ConfigError
-from bevperc.export.calibration import Step, calibrate
+from bevperc.export.calibration import Scale, calibrate
 from bevperc.export.quantization import Quantizer
 from bevperc.frame import Frame
 from bevperc.tensors import Tensors
 
 logger = logging.getLogger(__name__)
 
-MOST_ERROR = 0.1  # Of an image stage's outputs, in root mean squares.
+MAX_ERROR = 0.1  # Of an image stage's outputs, in root mean squares.
 GROUP = 5  # Layers that are tried together. Each trial loads the whole stage.
 
 
@@ -44,7 +44,7 @@ def quantize_bundle(folder: Path, manifest: Manifest, frames: Iterable[Frame]) -
 
 
 def _harmless(
-    stage: StageEntry, graph: onnx.ModelProto, steps: Mapping[str, Step], layers: list[str], sample: Tensors
+    stage: StageEntry, graph: onnx.ModelProto, steps: Mapping[str, Scale], layers: list[str], sample: Tensors
 ) -> list[str]:
     """A trained backbone can magnify an early layer's rounding tenfold, which only its outputs show."""
     backend, quantizer = OnnxRuntime(torch.device("cpu")), Quantizer(graph)
@@ -59,11 +59,11 @@ def _harmless(
         )
 
     exact = outputs(())
-    if error(layers) <= MOST_ERROR:
+    if error(layers) <= MAX_ERROR:
         return layers
     groups = [layers[first : first + GROUP] for first in range(0, len(layers), GROUP)]
     groups.sort(key=lambda group: error(group) ** 2 / quantizer.operations(group))  # The best bargains first.
     for count in reversed(range(1, len(groups))):
-        if error(chosen := [layer for group in groups[:count] for layer in group]) <= MOST_ERROR:
+        if error(chosen := [layer for group in groups[:count] for layer in group]) <= MAX_ERROR:
             return chosen
     return []

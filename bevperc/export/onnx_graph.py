@@ -14,23 +14,33 @@ from onnxscript import ir
 from torch import Tensor, nn
 
 from bevperc.models.base import Stage
-from bevperc.tensors import Specs, TensorSpec, with_batch
+from bevperc.tensors import IR_VERSION, Specs, TensorSpec, with_batch
 from bevperc_plugins import DOMAIN, OPERATORS, VERSION, Operator
 
 OPSET = 18  # Within what TensorRT 10.3 parses.
-IR_VERSION = 10
 FOLD_LIMIT = 2**23  # Elements. Takes in every weight, so that slices and transposes of them fold too.
 
 
 def to_onnx(stage: Stage, inputs: Specs) -> onnx.ModelProto:
-    if stage.per_camera:
-        # Traced for any number of cameras (which takes an example of two), then declared for the rig's.
+    if stage.per_camera or stage.row_sizes:
+        # It is traced for any number of rows, which takes an example of two, and then declared for its own.
         pairs = {name: TensorSpec(spec.dtype, (2, *spec.shape[1:])) for name, spec in inputs.items()}
-        model = _trace(stage, pairs, stage.outputs, any_batch=True)
+        model = _trace(_InOrder(stage), pairs, stage.outputs, any_batch=True)
         return with_batch(model, next(iter(inputs.values())).shape[0])
-    model = _trace(stage, inputs, stage.outputs)
+    model = _trace(_InOrder(stage), inputs, stage.outputs)
     _attach_bodies(model)
     return model
+
+
+class _InOrder(nn.Module):
+    """A stage with its tensors in the order of its `inputs` and `outputs`, as the exporter takes them."""
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__()
+        self.stage = stage
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.stage.run(dict(zip(self.stage.inputs, inputs, strict=True))).values())
 
 
 def _trace(module: nn.Module, inputs: Specs, outputs: Sequence[str], *, any_batch: bool = False) -> onnx.ModelProto:
@@ -42,7 +52,7 @@ def _trace(module: nn.Module, inputs: Specs, outputs: Sequence[str], *, any_batc
             input_names=list(inputs),
             output_names=list(outputs),
             opset_version=OPSET,
-            dynamic_shapes=tuple(batch for _ in inputs) if any_batch else None,
+            dynamic_shapes=(tuple(batch for _ in inputs),) if any_batch else None,
             dynamo=True,
             optimize=False,
             verbose=False,

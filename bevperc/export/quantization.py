@@ -8,14 +8,14 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
-from bevperc.export.calibration import LEVELS, Step
+from bevperc.export.calibration import LEVELS, Scale
 from bevperc.tensors import TensorSpec
 
 OPSET = 19  # The first whose Q/DQ take fp16. No operator of ours means anything else in it.
 # Narrower layers are bound by memory, or are a network's first or last, whose error nothing averages out.
-FEWEST_INPUTS, FEWEST_OUTPUTS = 16, 32
-FEWEST_MATRIX_OPERATIONS = 1e8  # A matrix product has to quantize its own input, which only a large one repays.
-MOST_NOISE = 0.05  # A tensor with outliers, as transformers have, would lose more. Its layer stays fp16.
+MIN_INPUTS, MIN_OUTPUTS = 16, 32
+MIN_MATRIX_OPERATIONS = 1e8  # A matrix product has to quantize its own input, which only a large one repays.
+MAX_NOISE = 0.05  # A tensor with outliers, as transformers have, would lose more. Its layer stays fp16.
 SMALLEST_SCALE = 2.0**-20
 
 
@@ -35,10 +35,10 @@ class Quantizer:
 
     def tensors(self) -> set[str]:
         """The activations that calibration must measure."""
-        harmless: dict[str, Step] = defaultdict(lambda: Step(1, 0))
+        harmless: dict[str, Scale] = defaultdict(lambda: Scale(1, 0))
         return {node.input[0] for node in self._paying.values()} | self._kept_in_int8(harmless, self._paying)
 
-    def layers(self, steps: Mapping[str, Step]) -> list[str]:
+    def layers(self, steps: Mapping[str, Scale]) -> list[str]:
         """In running order, those that gain from int8 and whose own tensors bear it."""
         return [
             name
@@ -49,7 +49,7 @@ class Quantizer:
     def operations(self, layers: Collection[str]) -> int:
         return sum(self._operations(self._paying[name]) for name in layers)
 
-    def quantized(self, steps: Mapping[str, Step], layers: Collection[str]) -> onnx.ModelProto:
+    def quantized(self, steps: Mapping[str, Scale], layers: Collection[str]) -> onnx.ModelProto:
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
         graph, kept = model.graph, self._kept_in_int8(steps, layers)
@@ -82,7 +82,7 @@ class Quantizer:
             opset.version = OPSET
         return model
 
-    def _kept_in_int8(self, steps: Mapping[str, Step], layers: Collection[str]) -> set[str]:
+    def _kept_in_int8(self, steps: Mapping[str, Scale], layers: Collection[str]) -> set[str]:
         """What convolutions give, and sums of that. A matrix product's input is quantized for it alone."""
         kept: set[str] = set()
         for node in self._model.graph.node:
@@ -98,11 +98,11 @@ class Quantizer:
         if weight is None or weight.data_type != onnx.TensorProto.FLOAT16 or node.input[0] in self._weights:
             return False
         inputs, outputs = weight.dims[1 - _output_axis(node)], weight.dims[_output_axis(node)]
-        if inputs < FEWEST_INPUTS or outputs < FEWEST_OUTPUTS:
+        if inputs < MIN_INPUTS or outputs < MIN_OUTPUTS:
             return False
         if node.op_type == "Conv":  # A lone 1x1 gives logits, which want their precision.
             return weight.dims[2] > 1 or any(each.op_type in ("Relu", "Add") for each in self._readers[node.output[0]])
-        return len(weight.dims) == 2 and self._operations(node) >= FEWEST_MATRIX_OPERATIONS
+        return len(weight.dims) == 2 and self._operations(node) >= MIN_MATRIX_OPERATIONS
 
     def _operations(self, layer: NodeProto) -> int:
         sizes = self._weights[layer.input[1]].dims
@@ -114,8 +114,8 @@ class Quantizer:
         return readers[0].output[0] if [reader.op_type for reader in readers] == ["Relu"] else node.output[0]
 
 
-def _bearable(steps: Mapping[str, Step], *names: str) -> bool:
-    return all(steps[name].noise <= MOST_NOISE for name in names)
+def _bearable(steps: Mapping[str, Scale], *names: str) -> bool:
+    return all(steps[name].noise <= MAX_NOISE for name in names)
 
 
 def _rounding(graph: GraphProto, name: str, step: float) -> list[NodeProto]:

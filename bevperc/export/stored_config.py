@@ -1,45 +1,74 @@
 """Holding a config to the one that training stored in its checkpoint."""
 
 import logging
-from typing import Any
+import math
+from functools import reduce
 
-from bevperc.config import BevFusionConfig, Config, load_stored_config
+from pydantic import ValidationError
+
+from bevperc.config import describe
+from bevperc.config.fields import flattened, look_up, merged
+from bevperc.config.reading import Blocker, Reading
+from bevperc.config.text import parse_python
 from bevperc.errors import ConfigError
+from bevperc.models.loading import Loaded, extend, validate
+from bevperc.models.training import translate
 
 logger = logging.getLogger(__name__)
 
+TOLERANCE = 1e-4  # Relative. Configs round the same colour statistics differently.
 
-def check_against_stored(config: Config, text: str) -> None:
-    """Only in what the weights depend on but do not show. Thresholds and capacities are the user's to change."""
-    rig: dict[str, Any] = {"cameras": config.cameras, "source_size": config.images.source_size} if config.images else {}
-    if isinstance(config, BevFusionConfig) and config.own_head:
-        rig["own_head"] = config.own_head.model_dump()
+
+def check_against_stored(loaded: Loaded, text: str) -> None:
+    """Refuses any difference that changes answers, unless an `extends` file or the command makes it on purpose.
+
+    To find them, the stored config takes the place of the base, and the same changes are laid over it.
+    """
+    about_training = {key: loaded.base.get(key) for key in ("training", "own_head")}
+    reading = Reading(reduce(merged, loaded.changes, about_training))
     try:
-        stored = load_stored_config(text, **rig)
+        stored = translate(parse_python(text), reading)
     except ConfigError as error:
-        logger.warning("The config was not compared with the training run's. %s", error)
+        logger.warning("The config in the checkpoint cannot be read, so yours was not compared with it. %s", error)
         return
-    ours, theirs = _learnt_settings(config), _learnt_settings(stored)
-    if sorted(config.classes) == sorted(stored.classes):  # Others are the user's own names for them.
-        ours["classes"], theirs["classes"] = config.classes, stored.classes
-    if differences := [
-        f"{key} is {ours[key]}, not {theirs[key]}" for key in ours if ours[key] != theirs.get(key, ours[key])
-    ]:
+    blockers = [blocker for blocker in reading.blockers if not _is_answered(blocker, loaded)]
+    differences = [blocker.reason for blocker in blockers if blocker.certain]
+    if stored.get("model", loaded.config.model) != loaded.config.model:
+        differences.append(f"model is {loaded.config.model}, not {stored['model']}.")
+    else:
+        stored.pop("cameras", None)
+        differences += _differences(loaded, stored)
+    if differences:
         raise ConfigError(
-            f"The config differs from the one that this checkpoint was trained with: {'; '.join(differences)}. "
-            "Leave out --config to use the checkpoint's own."
+            "The config differs from the one that this checkpoint was trained with.\n"
+            + "".join(f"  - {difference}\n" for difference in differences)
+            + "Leave out --config to use the checkpoint's own. If you mean it, state it in a file with `extends`."
         )
+    for blocker in blockers:
+        logger.warning("This part of the checkpoint's own config was not compared with yours: %s", blocker.reason)
 
 
-def _learnt_settings(config: Config) -> dict[str, object]:
-    settings: dict[str, object] = {}
-    if images := config.images:
-        settings["images.input_size"] = images.input_size
-        settings |= {f"images.{key}": [round(value, 2) for value in getattr(images, key)] for key in ("mean", "std")}
-    if config.cloud:
-        settings["points.columns"] = config.cloud.columns
-    if isinstance(config, BevFusionConfig):
-        settings["range"] = config.range.spans[: 3 if config.cloud else 2]
-        if config.lidar:
-            settings["lidar.voxel_size"] = config.lidar.voxel_size
-    return settings
+def _is_answered(blocker: Blocker, loaded: Loaded) -> bool:
+    """Whether it asks only for settings that the config has."""
+    return all(look_up(loaded.base, name) is not None for name in flattened(blocker.remedy or {"": None}))
+
+
+def _differences(loaded: Loaded, stored: dict[str, object]) -> list[str]:
+    try:
+        theirs = validate(extend(merged(loaded.base, stored), loaded.changes)).answer_settings()
+    except ValidationError as error:
+        return [f"The two do not fit together: {describe(error)}."]
+    ours = loaded.config.answer_settings()
+    return [
+        f"{key} is {ours.get(key)}, not {theirs.get(key)}."
+        for key in ours | theirs
+        if not _same(ours.get(key), theirs.get(key))
+    ]
+
+
+def _same(a: object, b: object) -> bool:
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(_same, a, b))
+    if isinstance(a, int | float) and isinstance(b, int | float):
+        return a == b if isinstance(a, int) and isinstance(b, int) else math.isclose(a, b, rel_tol=TOLERANCE)
+    return a == b

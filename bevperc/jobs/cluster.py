@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from bevperc.errors import BackendError, ConfigError
-from bevperc.jobs.folder import RUN
 from bevperc.jobs.pool import Submit, deal
 from bevperc.jobs.worker import Job, Outcome, Task, Worker
+from bevperc.results.folder import RUN
 
 
 def run_on_ray(workers: int, address: str, job: Job, tasks: Iterator[Task]) -> Iterator[Outcome]:

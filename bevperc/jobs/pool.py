@@ -38,7 +38,7 @@ def deal(
                 outcome = finished.result()
             except deaths as error:
                 del started[number]  # A new worker takes the next scene.
-                outcome = Outcome(task.scene.name, [], f"Its worker died: {error}")
+                outcome = Outcome(task.scene.name, f"Its worker died: {error}")
             yield outcome
 
 

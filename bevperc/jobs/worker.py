@@ -8,27 +8,26 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from bevperc.config import BevFusionConfig, Config
-from bevperc.datasets.image_files import NvJpeg
-from bevperc.datasets.scene import Sample, Scene
+from bevperc.config import ModelConfig
+from bevperc.engine import Engine
 from bevperc.errors import BundleError, DatasetError, FrameError, OutputError
 from bevperc.files import replacing_folder
 from bevperc.frame import Frame
-from bevperc.jobs.results import writing_scene
 from bevperc.result import Result
-from bevperc.runtime.engine import Engine
+from bevperc.results.scene import Summary, writing_scene
 from bevperc.runtime.pipeline import one_behind
 from bevperc.sensors.checker import FrameChecker
+from bevperc.sources.base import Scene
+from bevperc.sources.image_files import NvJpeg
 from bevperc.viewing import writing_pictures, writing_recording
 from bevperc.viewing.content import THRESHOLD, AddFrame
-from bevperc.viewing.picture import EXTENT
 
 
 class Job(NamedTuple):
     """What is the same for every scene."""
 
     bundle: Path
-    seal: str
+    checksum: str
     backend: str
     device: str
     plugins: bool = True
@@ -46,62 +45,65 @@ class Task(NamedTuple):
 
 class Outcome(NamedTuple):
     scene: str
-    warnings: list[str]
     error: str | None = None
-
-
-def _noted(frames: Iterator[Frame], notes: deque[Frame]) -> Iterator[Frame]:
-    """Unlike `itertools.tee`, it lets go of each frame that is taken from `notes`."""
-    for frame in frames:
-        notes.append(frame)
-        yield frame
 
 
 class Worker:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._engine: Engine | None = None  # Loaded by the first task, since a resumed run may have none.
+        self._engine: Engine | None = None  # The first task loads it, since a resumed run may have none.
 
     def run(self, task: Task, advance: Callable[[], None] = lambda: None) -> Outcome:
         """The task's folder appears whole or not at all. A fault in the scene's own data is the outcome's error."""
         engine, scene = self._load(), task.scene
-        warnings: list[str] = []
-        stream = engine.stream()  # So that even its ids owe nothing to other scenes.
+        waiting: deque[Frame] = deque()  # The frames that have been read, and have no result yet.
+
+        def noted(frames: Iterator[Frame]) -> Iterator[Frame]:
+            for frame in frames:
+                waiting.append(frame)
+                yield frame
+
         try:
             with ExitStack() as stack:
-                folder = stack.enter_context(replacing_folder(task.folder))
-                write = stack.enter_context(writing_scene(folder, scene.name, engine.classes, task.fingerprint))
-                viewers = [stack.enter_context(viewer) for viewer in self._viewers(folder, engine.manifest.config)]
-                checker = FrameChecker(engine.manifest.config)
-
-                def keep(index: int, sample: Sample, frame: Frame, result: Result) -> None:
-                    if result.boxes is not None:
-                        result = replace(result, boxes=result.boxes[result.boxes.scores >= self._job.min_score])
-                    write(f"{index:06}", sample, result)
-                    for show in viewers:
-                        show(sample.id, checker.check(frame), result)  # Checking rectifies the images.
-                    advance()
-
+                keep = self._open_outputs(stack, engine, task)
                 meanwhile = stack.enter_context(one_behind())
-                nvjpeg = NvJpeg(engine.device) if self._job.nvjpeg else None
-                waiting: deque[Frame] = deque()
-                results = stream.run_all(_noted(stack.enter_context(closing(scene.frames(nvjpeg))), waiting))
-                for index, sample in enumerate(scene.samples):
-                    result = next(results)
-                    warnings += [f"{scene.name}, frame {sample.id}: {warning}" for warning in result.warnings]
-                    meanwhile(partial(keep, index, sample, waiting.popleft(), result))
+                frames = stack.enter_context(closing(scene.frames(NvJpeg(engine.device) if self._job.nvjpeg else None)))
+                # A fresh stream, so that even its ids owe nothing to other scenes.
+                for result in engine.stream().run_all(noted(frames)):
+                    meanwhile(partial(keep, waiting.popleft(), result))
+                    advance()
         except DatasetError as error:
-            return Outcome(scene.name, warnings, str(error))
+            return Outcome(scene.name, str(error))
         except (FrameError, OutputError) as error:
-            return Outcome(scene.name, warnings, f"Frame {sample.id}: {error}")
-        return Outcome(scene.name, warnings)
+            return Outcome(scene.name, f"Frame {waiting[0].id}: {error}" if waiting else str(error))
+        return Outcome(scene.name)
 
-    def _viewers(self, folder: Path, config: Config) -> Iterator[AbstractContextManager[AddFrame]]:
+    def _open_outputs(self, stack: ExitStack, engine: Engine, task: Task) -> Callable[[Frame, Result], None]:
+        """Returns a function that writes and draws one frame's result."""
+        config, folder = engine.manifest.config, stack.enter_context(replacing_folder(task.folder))
+        summary = Summary(
+            scene=task.scene.name,
+            classes=engine.classes,
+            fingerprint=task.fingerprint,
+            backend=engine.backend,
+            arithmetic=engine.precision,
+        )
+        write, checker = stack.enter_context(writing_scene(folder, summary)), FrameChecker(config)
+        viewers = [stack.enter_context(viewer) for viewer in self._viewers(folder, config)]
+
+        def keep(frame: Frame, result: Result) -> None:
+            if result.boxes is not None:
+                result = replace(result, boxes=result.boxes[result.boxes.scores >= self._job.min_score])
+            write(frame, result)
+            for show in viewers:
+                show(str(frame.id), checker.check(frame), result)  # Checking a frame rectifies its images.
+
+        return keep
+
+    def _viewers(self, folder: Path, config: ModelConfig) -> Iterator[AbstractContextManager[AddFrame]]:
         threshold = self._job.min_score or THRESHOLD
         if self._job.render:
-            spans = (config.range.x, config.range.y) if isinstance(config, BevFusionConfig) else ((EXTENT,),)
-            extent = max(abs(end) for span in spans for end in span)
-            yield writing_pictures(folder / "pictures", config.classes, extent=extent, threshold=threshold)
+            yield writing_pictures(folder / "pictures", config.classes, extent=config.extent, threshold=threshold)
         if self._job.rerun:
             yield writing_recording(folder / "scene.rrd", config.classes, threshold=threshold)
 
@@ -109,6 +111,6 @@ class Worker:
         job = self._job
         if self._engine is None:
             self._engine = Engine(job.bundle, job.backend, device=job.device, plugins=job.plugins)
-        if self._engine.manifest.seal != job.seal:
+        if self._engine.checksum != job.checksum:
             raise BundleError(f"{job.bundle} is not the bundle that the run began with. Run it again.")
         return self._engine

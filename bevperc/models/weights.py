@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +9,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 from bevperc.errors import CheckpointError
 from bevperc.models.base import Model, Stage
-from bevperc.models.half import halve
+from bevperc.models.layers.half import halve
 from bevperc.tensors import Precision, Tensors
 
 
@@ -82,13 +81,11 @@ def _first_few(items: Iterable[str], count: int = 3) -> str:
 
 
 def _fold_batch_norms(network: nn.Module) -> None:
-    """Our modules declare each batch norm straight after the layer that feeds it."""
-    for parent in list(network.modules()):
-        for (name, layer), (norm_name, norm) in pairwise(list(parent.named_children())):
-            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) and isinstance(norm, nn.BatchNorm2d):
-                setattr(parent, name, fuse_conv_bn_eval(layer, norm, transpose=layer.transposed))
-            elif isinstance(layer, nn.Linear) and isinstance(norm, nn.BatchNorm1d):
-                setattr(parent, name, fuse_linear_bn_eval(layer, norm))
+    for module in list(network.modules()):
+        for name, norm_name in getattr(module, "batch_norms", {}).items():
+            layer, norm = getattr(module, name), getattr(module, norm_name)
+            if isinstance(layer, nn.Linear):
+                setattr(module, name, fuse_linear_bn_eval(layer, norm))
             else:
-                continue
-            setattr(parent, norm_name, nn.Identity())
+                setattr(module, name, fuse_conv_bn_eval(layer, norm, transpose=layer.transposed))
+            setattr(module, norm_name, nn.Identity())

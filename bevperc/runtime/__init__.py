@@ -1,1 +1,1 @@
-"""Chains a bundle's stages frame by frame, and checks and times them."""
+"""A frame's path: from `stream` through `executor` to the steps, and back."""

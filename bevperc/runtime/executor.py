@@ -1,7 +1,7 @@
 """Runs one frame's tensors through the steps, at fixed addresses so that a GPU can replay them."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 
 import numpy as np
@@ -15,10 +15,10 @@ from bevperc.errors import BundleError, OutputError
 from bevperc.frame import Frame
 from bevperc.models.base import Model, Motion
 from bevperc.runtime.arena import Arena
+from bevperc.runtime.branches import Branches, crossing_tensors
 from bevperc.runtime.capture import capture
-from bevperc.runtime.lanes import Lanes
-from bevperc.runtime.schedule import Wiring, side_outputs, spent_after
 from bevperc.runtime.transfer import Transfer
+from bevperc.steps import Wiring, run_steps, spent_after, walk
 from bevperc.tensors import Runner, TensorSpec
 
 FINITE = "all_finite"
@@ -43,7 +43,7 @@ class Executor:
     """Holds no stream's history, so that streams can share it. It serves one thread at a time."""
 
     def __init__(self, model: Model, bundle: Bundle, backend: Backend, steps: Mapping[str, Runner]) -> None:
-        self._model, self._backend = model, backend
+        self.model, self.backend, self.steps = model, backend, steps
         self._precision = bundle.manifest.precision
         preparations, stages = model.preparations(), {stage.name: stage for stage in bundle.manifest.stages}
         rare = {name: step for name, step in preparations.items() if step.calibration_only}
@@ -62,12 +62,14 @@ class Executor:
             self._targets = {entry.output: self._next_state.tensors[name] for name, entry in model.state.items()}
             self._targets |= {name: self._results.on_device.tensors[name] for name in model.results}
             wiring: dict[str, Wiring] = {**preparations, **stages}
-            self._spent = spent_after(wiring, model.side_branch, self._targets)
-
-            self._lanes = self._frame_graph = self._calibration_graph = None
+            crossing = crossing_tensors(wiring, model.side_branch)
+            # A tensor that crosses streams stays to the frame's end. PyTorch would hand its memory back to the
+            # stream that made it, while the other might still be reading.
+            self._spent = spent_after(wiring, set(self._targets).union(*crossing.values()))
+            self._branches = self._frame_graph = self._calibration_graph = None
             if backend.stream and backend.capturable:
                 if model.side_branch:
-                    self._lanes = Lanes(backend.stream, model.side_branch, side_outputs(wiring, model.side_branch))
+                    self._branches = Branches(backend.stream, model.side_branch, crossing)
                 self._frame_graph = capture(self._compute, backend.stream)
                 if self._frame_graph and rare:
                     self._calibration_graph = capture(self._calibrate, backend.stream, sharing=self._frame_graph)
@@ -77,14 +79,14 @@ class Executor:
         return self._frame_graph is not None
 
     def new_state(self) -> Tensor:
-        with self._backend.active():
+        with self.backend.active():
             return torch.zeros_like(self._state.bytes)
 
     def run(self, frame: Frame, motion: Motion | None, state: Tensor) -> dict[str, np.ndarray]:
         """The model's results for a checked frame. `state` moves on only if the whole frame succeeds."""
-        with self._backend.active():
+        with self.backend.active():
             self._upload(frame, motion)
-            if self._model.state:
+            if self.model.state:
                 self._restore(state, reset=motion is None)
             (self._frame_graph.replay if self._frame_graph else self._compute)()
             results = self._results.download()
@@ -93,59 +95,50 @@ class Executor:
                 raise OutputError(
                     f"{self._first_non_finite()} gave NaN or infinity, so this frame was dropped.{advice}"
                 )
-            if self._model.state:
+            if self.model.state:
                 state.copy_(self._next_state.bytes)
         return results
+
+    def given(self) -> dict[str, Tensor]:
+        """What the last frame's steps started from."""
+        return self._inputs.on_device.tensors | self._state.tensors | self._calibrated.tensors
 
     def time_steps(self) -> dict[str, float]:
         """Run the last frame again as plain launches, and return each step's seconds. No state moves."""
         seconds = {}
-        with self._backend.active():
-            self._backend.synchronize()
+        with self.backend.active():
+            self.backend.synchronize()
             start = time.perf_counter()
-            for name in self._walk(self._calibration_steps | self._frame_steps, self._given()):
-                self._backend.synchronize()
+            for name in walk(self._calibration_steps | self._frame_steps, self.given(), self._spent):
+                self.backend.synchronize()
                 now = time.perf_counter()
                 seconds[name], start = now - start, now
         return seconds
 
     def _upload(self, frame: Frame, motion: Motion | None) -> None:
         if (calibration := _calibration_of(frame)) == self._calibration:
-            self._inputs.upload(self._model.feed(frame, motion))
+            self._inputs.upload(self.model.feed(frame, motion))
             return
         self._calibration = None  # In case what follows fails half way.
-        self._inputs.upload(self._model.feed_all(frame, motion))
+        self._inputs.upload(self.model.feed_all(frame, motion))
         (self._calibration_graph.replay if self._calibration_graph else self._calibrate)()
         self._calibration = calibration
 
     def _restore(self, state: Tensor, *, reset: bool) -> None:
         self._state.bytes.copy_(state)
-        for name, entry in self._model.state.items():
+        for name, entry in self.model.state.items():
             if reset and not entry.survives_reset:
                 self._state.tensors[name].zero_()
 
-    def _given(self) -> dict[str, Tensor]:
-        return self._inputs.on_device.tensors | self._state.tensors | self._calibrated.tensors
-
-    def _walk(self, steps: Mapping[str, Runner], known: dict[str, Tensor], lanes: Lanes | None = None) -> Iterator[str]:
-        """Yields each step's name once its outputs are in `known`."""
-        for name, step in steps.items():
-            with lanes.step(name) if lanes else nullcontext():
-                known.update(step(known))
-            yield name
-            for spent in self._spent[name]:
-                del known[spent]
-
     def _calibrate(self) -> None:
-        for step in self._calibration_steps.values():
-            for name, tensor in step(self._inputs.on_device.tensors).items():
-                self._calibrated.tensors[name].copy_(tensor)
+        known = run_steps(self._calibration_steps, self._inputs.on_device.tensors)
+        for name, kept in self._calibrated.tensors.items():
+            kept.copy_(known[name])
 
     def _compute(self) -> None:
-        known = self._given()
-        with self._lanes.frame() if self._lanes else nullcontext():
-            for _ in self._walk(self._frame_steps, known, self._lanes):
-                pass
+        steps = self._branches.placed(self._frame_steps) if self._branches else self._frame_steps
+        with self._branches.frame() if self._branches else nullcontext():
+            known = run_steps(steps, self.given(), self._spent)
         for name, target in self._targets.items():
             target.copy_(known[name])
         numbers = [target.flatten() for target in self._targets.values() if target.is_floating_point()]
@@ -156,9 +149,9 @@ class Executor:
             finite.fill_(True)
 
     def _first_non_finite(self) -> str:
-        known = self._given()
+        known = self.given()
         checked = set(known)
-        for step in self._walk(self._frame_steps, known):
+        for step in walk(self._frame_steps, known, self._spent):
             for name in (name for name in known if name not in checked):
                 if not known[name].isfinite().all():
                     return f"The stage {step} (output {name})"

@@ -1,19 +1,21 @@
-"""The one place that decides whether a frame fits a model, before it can touch any state."""
+"""The one place that decides whether a frame is plausible for a model, before it can touch any state."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from bevperc.config import Config, View
+from bevperc.config import ModelConfig, View
 from bevperc.errors import FrameError
-from bevperc.frame import MOST_POINTS, Array, Camera, Frame
-from bevperc.sensors import values
+from bevperc.frame import LIDAR, MAX_POINTS, Array, Camera, Frame, FrameWarning
+from bevperc.sensors import plausibility, values
 from bevperc.sensors.arrays import borrow, describe, is_floating, is_uint8
+from bevperc.sensors.continuity import Moment
 from bevperc.sensors.lens import rectified
 
-LONGEST_AGE = 10.0  # Seconds. A ring index, which raw scans have in this column, goes to 15 or more.
 SAMPLED_POINTS = 256  # A wrong column is wrong throughout, so a few rows show it.
+STALE_AFTER = 0.2  # Seconds: a whole turn of the slowest LiDARs.
+FROZEN_AFTER = 1.0  # Metres. No real sensor gives the same points from two places this far apart.
 
 
 class _Calibration(NamedTuple):
@@ -25,15 +27,18 @@ class _Calibration(NamedTuple):
 class FrameChecker:
     """It remembers each camera's last calibration, and checks that again only when it changes."""
 
-    def __init__(self, config: Config) -> None:
-        self._views, self._cloud = config.views, config.cloud
+    def __init__(self, config: ModelConfig) -> None:
+        self._views, self._cloud, self._skipped = config.views, config.cloud, config.skip_checks
+        spans = config.cloud_range.spans if config.cloud_range else [(-np.inf, np.inf)] * 3
+        self._lowest, self._highest = np.array(spans, np.float32).T
+        self._first_seen: tuple[bytes, Moment] | None = None  # A sample of the last cloud, and where it was new.
         self._calibrations: dict[str, _Calibration] = {}
 
     def check(self, frame: Frame) -> Frame:
         """What the model reads of the frame: float64 copies of its matrices, and NumPy arrays or GPU tensors."""
         if not isinstance(frame, Frame):
             raise FrameError(f"Expected a bevperc.Frame, got {type(frame).__name__}.")
-        timestamp, pose = values.seconds("frame.timestamp", frame.timestamp), values.rigid("frame.pose", frame.pose)
+        timestamp, pose = values.seconds("frame.timestamp", frame.timestamp), values.pose("frame.pose", frame.pose)
         if not isinstance(frame.scene, str | int | None):
             raise FrameError(f"frame.scene is {type(frame.scene).__name__}; expected a name, or None.")
         views = self._views
@@ -43,7 +48,10 @@ class FrameChecker:
                 f"frame.cameras has {given}; expected a dict of exactly {list(views)}. Give None for one with no image."
             )
         cameras = {name: self._camera(name, frame.cameras[name], view) for name, view in views.items()}
-        return Frame(timestamp, pose, cameras, self._points(frame.points), frame.scene)
+        masked = [name for name, camera in cameras.items() if camera is None]
+        warnings = [FrameWarning(f"The camera {n} is None, so it was masked.", "masked_camera", n) for n in masked]
+        points = self._points(frame.points, Moment(timestamp, pose), warnings)
+        return Frame(timestamp, pose, cameras, points, frame.scene, frame.id, (*frame.warnings, *warnings))
 
     def _camera(self, name: str, camera: Camera | None, view: View) -> Camera | None:
         if camera is None:
@@ -60,12 +68,17 @@ class FrameChecker:
         as_given = _content(field, camera.intrinsics), _content(field, camera.extrinsics)
         known = self._calibrations.get(name)
         if known is None or known.as_given != as_given:
-            self._calibrations[name] = known = _Calibration(as_given, *_matrices(field, camera, view))
+            intrinsics = values.intrinsics(f"{field}.intrinsics", camera.intrinsics)
+            extrinsics = values.rigid(f"{field}.extrinsics", camera.extrinsics)
+            plausibility.check_intrinsics(f"{field}.intrinsics", intrinsics, view, self._skipped)
+            plausibility.check_extrinsics(f"{field}.extrinsics", extrinsics, self._skipped)
+            self._calibrations[name] = known = _Calibration(as_given, intrinsics, extrinsics)
         if camera.distortion is not None:
             image = rectified(f"{field}.distortion", image, known.intrinsics, camera.distortion)
         return Camera(image, known.intrinsics, known.extrinsics)
 
-    def _points(self, value: Array | None) -> Array | None:
+    def _points(self, value: Array | None, now: Moment, warnings: list[FrameWarning]) -> Array | None:
+        """Adds to `warnings`."""
         if (cloud := self._cloud) is None:
             return None
         points = borrow("frame.points", value)
@@ -74,27 +87,39 @@ class FrameChecker:
                 f"frame.points is {None if value is None else describe(points)}; expected {cloud.layout}. "
                 "Engine.sweep_buffer() makes that from scans."
             )
-        if len(points) > MOST_POINTS:
-            raise FrameError(f"frame.points has {len(points)} points; expected at most {MOST_POINTS}.")
-        if cloud.age_column is not None:
-            ages = abs(points[:: len(points) // SAMPLED_POINTS | 1, cloud.age_column])  # Odd, so as to meet every ring.
-            if ((ages > LONGEST_AGE) & (ages < float("inf"))).any():
-                raise FrameError(
-                    f"frame.points[:, {cloud.age_column}] has values over {LONGEST_AGE:g}; expected each point's age "
-                    "in seconds, not a ring index or a timestamp. Engine.sweep_buffer() fills it in."
-                )
+        if len(points) > MAX_POINTS:
+            raise FrameError(f"frame.points has {len(points)} points; expected at most {MAX_POINTS}.")
+        if accumulation := getattr(value, "accumulation", None):
+            plausibility.check_accumulation(accumulation.config, cloud, self._skipped)
+            warnings += accumulation.warnings
+            if accumulation.timestamp is not None and abs(lag := now.timestamp - accumulation.timestamp) > STALE_AFTER:
+                text = f"The frame is {lag:+.3f} s from the sweep buffer's newest scan, so the cloud was masked."
+                warnings.append(FrameWarning(text, "stale_points", LIDAR))
+                return points[:0]
+        sample = values.on_host(points[:: len(points) // SAMPLED_POINTS | 1])  # An odd step meets every ring.
+        plausibility.check_ages(sample, cloud)
+        if not (self._any_in_range(sample) or self._any_in_range(every := values.on_host(points))):
+            plausibility.check_out_of_range(every[:, :3], self._skipped)
+            warnings.append(
+                FrameWarning("The cloud has no point in range, so the road looks clear.", "no_points", LIDAR)
+            )
+        elif self._is_frozen(sample, now) and len(points) >= plausibility.LARGE_CLOUD:
+            text = "The cloud is the same as an earlier frame's, though the pose has moved."
+            warnings.append(FrameWarning(text, "stale_points", LIDAR))
         return points
+
+    def _any_in_range(self, points: np.ndarray) -> bool:
+        """Drivers give a ray with no return as zeros, which do not count."""
+        xyz = points[:, :3]
+        return bool(xyz[((xyz > self._lowest) & (xyz < self._highest)).all(1)].any())
+
+    def _is_frozen(self, sample: np.ndarray, now: Moment) -> bool:
+        content, first_seen = sample.tobytes(), self._first_seen
+        if first_seen is None or first_seen[0] != content:
+            self._first_seen = first_seen = content, now
+        return now.metres_from(first_seen[1]) > FROZEN_AFTER
 
 
 def _content(field: str, matrix: object) -> object:
     array = values.on_host(matrix, field)
     return array.dtype, array.shape, array.tobytes()
-
-
-def _matrices(field: str, camera: Camera, view: View) -> tuple[np.ndarray, np.ndarray]:
-    intrinsics = values.intrinsics(f"{field}.intrinsics", camera.intrinsics)
-    if not 0 <= intrinsics[0, 2] <= view.source_size[1] < 100 * intrinsics[0, 0]:  # Normalised, or for another size.
-        raise FrameError(
-            f"{field}.intrinsics is {intrinsics.tolist()}; expected it in the pixels of an image of {view.source_size}."
-        )
-    return intrinsics, values.rigid(f"{field}.extrinsics", camera.extrinsics)

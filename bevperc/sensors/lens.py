@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bevperc.config.common import MAX_CAMERAS
+from bevperc.config.model import MAX_CAMERAS
 from bevperc.errors import FrameError
 from bevperc.frame import Array
 from bevperc.sensors import values

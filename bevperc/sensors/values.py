@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from bevperc.errors import FrameError
 
 LATEST_TIMESTAMP = 1e11  # Seconds: the year 5138. Today's stamps in milliseconds are past it.
+MAX_FLOAT32_POSITION = 2.0**16  # Metres. Beyond, its steps are 8 mm or more, which shows in velocities.
 RIGID_TOLERANCE = 1e-2  # Admits a rotation written with three decimals.
 
 
@@ -76,6 +77,20 @@ def rigid(field: str, value: ArrayLike) -> np.ndarray:
             f"{field} is {matrix.round(4).tolist()}; expected a rotation with the translation in the last column, "
             "above the row [0, 0, 0, 1]."
         )
+    return matrix
+
+
+def pose(field: str, value: ArrayLike) -> np.ndarray:
+    """A rigid transform whose position has not been rounded to float32 at the size of map coordinates."""
+    matrix = rigid(field, value)
+    if (furthest := max(map(abs, matrix[:3, 3].tolist()))) > MAX_FLOAT32_POSITION:
+        # In float64, the cosine of an arbitrary heading is never also a float32, unless it came from one.
+        was_cast = (matrix == matrix.astype(np.float32)).all() and (matrix[:3, :3] * 256 % 1).any()
+        if was_cast or on_host(value).dtype in (np.float32, np.float16):
+            raise FrameError(
+                f"{field} has been rounded to float32, whose steps at {furthest:.0f} m are "
+                f"{np.spacing(np.float32(furthest)):g} m. Keep poses in float64, or subtract a nearby origin first."
+            )
     return matrix
 
 

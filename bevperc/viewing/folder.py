@@ -18,7 +18,7 @@ from bevperc.viewing.picture import EXTENT, draw
 
 ANIMATION = "animation.webp"
 # Pillow holds all of an animation's frames at once. These keep them to about 200 MB.
-MOST_ANIMATED, LARGEST_ANIMATION = 100, (1280, 480)
+MAX_ANIMATED, LARGEST_ANIMATION = 100, (1280, 480)
 SHORTEST_STEP, LONGEST_STEP = 0.04, 0.5  # Seconds for which an animation shows a frame.
 LONGEST_NAME = 48  # Characters, which in any script fit a file name's 255 bytes.
 
@@ -51,7 +51,7 @@ def writing_pictures(
 
     yield add
     if files:
-        stride = math.ceil(len(files) / MOST_ANIMATED)
+        stride = math.ceil(len(files) / MAX_ANIMATED)
         _animate(files[::stride], timestamps[::stride], folder / ANIMATION)
 
 

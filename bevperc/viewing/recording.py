@@ -14,6 +14,7 @@ from bevperc.errors import ConfigError
 from bevperc.files import replacing
 from bevperc.frame import Camera, Frame
 from bevperc.result import Map, Result
+from bevperc.sensors.rotations import heading_quaternions
 from bevperc.sensors.values import on_host
 from bevperc.viewing.content import (
     POINT_COLOR,
@@ -42,11 +43,12 @@ def writing_recording(file: str | Path, classes: Sequence[str], *, threshold: fl
     if not stream.is_enabled():
         raise ConfigError("The environment variable RERUN turns recording off. Unset it.")
     with replacing(Path(file)) as scratch:
-        scratch.touch()  # So that a folder that cannot be written is an OSError.
-        stream.save(scratch)
         try:
+            stream.save(scratch)
             yield _Recorder(rr, stream, classes, threshold).add
             stream.flush()
+        except RuntimeError as error:  # So Rerun reports a full disk.
+            raise OSError(f"Rerun cannot write {file}: {error}") from error
         finally:
             stream.disconnect()
 
@@ -101,7 +103,7 @@ class _Recorder:
 
     def _boxes(self, shown: ShownBoxes) -> Entities:
         boxes, colors = shown.boxes, np.array(shown.colors, np.uint8)
-        turns = np.pad(np.column_stack([np.sin(boxes.yaws / 2), np.cos(boxes.yaws / 2)]), ((0, 0), (2, 0)))
+        turns = heading_quaternions(boxes.yaws)
         cages = self.rr.Boxes3D(
             centers=boxes.centers, sizes=boxes.sizes, quaternions=turns, colors=colors, labels=shown.captions
         )

@@ -14,7 +14,7 @@ from bevperc_plugins.site_lookup import find_rows
 from bevperc_plugins.sites import Sites, Window
 from bevperc_plugins.sparse_conv import sparse_convolve
 from bevperc_plugins.usable_points import find_usable_points
-from bevperc_plugins.voxelization import VoxelGrid, voxelize
+from bevperc_plugins.voxelization import VoxelGrid, gather_voxel_points, voxelize
 from bevperc_plugins.window_attention import attend_in_windows
 
 OPERATORS = {operator.name: operator for operator in (deformable_aggregate, pool_to_bev, sparse_convolve)}
@@ -38,6 +38,7 @@ __all__ = [
     "draw_depths",
     "find_rows",
     "find_usable_points",
+    "gather_voxel_points",
     "index_frustum",
     "is_custom",
     "pool_to_bev",

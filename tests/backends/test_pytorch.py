@@ -15,7 +15,7 @@ from tests.helpers import assert_close, assert_identical, frames_for, match, nee
 
 FLAGS_SURVIVE = """
 import torch
-from bevperc.backends.precision import exact_arithmetic
+from bevperc.backends.tf32 import without_tf32
 b = torch.backends
 
 def flags():
@@ -35,8 +35,8 @@ if hasattr(b, "fp32_precision"):
 for change in changes:
     exec(change)
     before = flags()
-    with exact_arithmetic(torch.device("cpu")):
-        with exact_arithmetic(torch.device("cpu")):
+    with without_tf32(torch.device("cpu")):
+        with without_tf32(torch.device("cpu")):
             pass
         assert flags()[:3] == [False, False, "highest"] and "tf32" not in flags(), (change, flags())
         assert flags()[-1] is False

@@ -72,11 +72,11 @@ def test_frames_match_pytorch(v2_bundle, trt, plugins):
 
 @pytest.mark.parametrize("plugins", [pytest.param(True, marks=needs_interpreter), False])
 def test_bevfusion_matches_pytorch(fusion_bundle, trt, plugins, monkeypatch):
-    monkeypatch.setattr("bevperc.runtime.verification.FRAMES", 0 if plugins else 1)  # The interpreter is slow.
+    monkeypatch.setattr("bevperc.verification.stages.FRAMES", 0 if plugins else 1)  # The interpreter is slow.
     (frame,) = frames_for(fusion_bundle, 1)
     expected = Engine(fusion_bundle, "torch", device="cpu").run(frame)
     assert_close(expected, open_engine(fusion_bundle, trt, plugins).run(frame))
-    assert trt.control.enqueues == (1 + 21 if plugins else 0)
+    assert trt.control.enqueues == (3 * (1 + 21) if plugins else 0)  # The first check runs a frame twice.
 
 
 def test_engines_are_built_and_checked_once(v2_bundle, trt, caplog):

@@ -9,9 +9,9 @@ import yaml
 
 from bevperc import Engine
 from bevperc.bundle import Bundle
-from bevperc.runtime import comparison
-from tests.datasets.dataroot import write_dataroot
+from bevperc.verification import comparison
 from tests.helpers import TINY_V2, frames_for, sparse4d_config
+from tests.sources.dataroot import write_dataroot
 
 
 def test_help_imports_nothing_heavy():
@@ -70,8 +70,8 @@ def test_the_devkit_loads_the_submission(bevperc, v3_bundle, dataroot):
 
 def test_a_damaged_image_is_named_as_it_is_spelt(bevperc, v3_bundle, dataroot, tmp_path):
     (image := dataroot / "sample-3-left.png").write_bytes(b"")
-    assert str(image) in bevperc("run", v3_bundle, "--nuscenes", dataroot, "--out", "out", "--device", "cpu", status=2)
-    assert list(json.loads((tmp_path / "out/detection.json").read_text())["results"]) == ["sample-0", "sample-1"]
+    assert str(image) in bevperc("run", v3_bundle, "--nuscenes", dataroot, "--out", "out", "--device", "cpu")
+    assert len(json.loads((tmp_path / "out/detection.json").read_text())["results"]) == 4
 
 
 def test_verify(bevperc, v3_bundle, dataroot, monkeypatch):

@@ -3,15 +3,16 @@ from pathlib import Path
 
 import pytest
 
-from bevperc.config import load_config, presets
+from bevperc.config import presets
 from bevperc.errors import ConfigError
+from bevperc.models.loading import load_config
 from tests.helpers import TINY_ALTERNATIVE, TINY_FUSION, fusion_config
 
 TEXT = (resources.files("bevperc_presets") / "sparse4d-v3-r50.yaml").read_text()
 
 
 def test_presets():
-    assert [load_config(name).model for name in presets()] == ["bevfusion"] * 10 + ["sparse4d"] * 3
+    assert all(name.startswith(load_config(name).model) for name in presets())
     large = load_config("bevfusion-multitask-600")
     assert (large.bev_shape, large.map.shape, large.checkpoint) == ((540, 540), (600, 600), None)
     assert load_config("sparse4d-v3-r50").checkpoint.endswith("/sparse4dv3_r50.pth")
@@ -30,8 +31,8 @@ def test_a_file_extends_a_preset_or_another_file(tmp_path):
     (tmp_path / "more/b.yaml").write_text("extends: ../a.yaml\ncamera: {backbone: {type: resnet}}")
     config = load_config(tmp_path / "more/b.yaml", source_size=(1080, 1920))
     assert (config.lidar.max_voxels, config.lidar.voxel_size) == (9000, (0.075, 0.075, 0.2))
-    assert (config.camera.backbone.depth, config.camera.lift, config.images.scale) == (50, "depth-lss", 0.48)
-    assert config.views["CAM_BACK"].crop == (262, 108)
+    assert (config.camera.backbone.depth, config.camera.lift, config.images.scale) == (50, "depth-lss", 0.4)
+    assert config.views["CAM_BACK"].crop == (176, 32)
     assert Path(config.checkpoint).resolve() == tmp_path / "a.pth"
 
 

@@ -6,11 +6,11 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bevperc.config import load_config, load_stored_config
 from bevperc.config.text import parse_python
 from bevperc.errors import ConfigError
-from bevperc.generated import generated_frames
-from tests.config.training_configs import ABSENT, CLASSES, MIT, MMDET3D, SPARSE4D, changed, dumped
+from bevperc.models.generated import generated_frames
+from bevperc.models.loading import load_config
+from tests.config.training_configs import ABSENT, CLASSES, MIT, MMDET3D, SPARSE4D, changed, dumped, stored_config
 from tests.helpers import run_modules
 
 RIG = {"cameras": ["nose", "tail"], "source_size": (70, 130)}
@@ -18,13 +18,13 @@ CAMERA, LIDAR, HEAD = "model.encoders.camera", "model.encoders.lidar", "model.he
 
 
 def read(config):
-    return load_stored_config(dumped(config), **RIG)
+    return stored_config(dumped(config), **RIG)
 
 
 def test_mits_config():
     config = read(MIT)
     assert (config.classes, config.bev_shape, config.range.x) == (tuple(CLASSES), (40, 24), (-40, 120))
-    assert (config.lidar.voxel_size, config.lidar.max_voxels, config.sparse_shape[2]) == ((0.5, 0.5, 0.25), 400, 33)
+    assert (config.lidar.voxel_size, config.lidar.max_voxels, config.lidar.layers) == ((0.5, 0.5, 0.25), 400, 33)
     assert config.points.model_dump() == {
         "columns": ("x", "y", "z", "age"),
         "sweeps": 2,
@@ -42,29 +42,27 @@ def test_mmdetection3ds_config_says_the_same_but_pads_mixed_sizes():
 
 
 def test_sparse4ds_config():
-    config = load_stored_config(dumped(SPARSE4D), cameras=["a", "b", "c"])
+    config = stored_config(dumped(SPARSE4D), cameras=["a", "b", "c"])
     assert (config.version, config.layers, config.heads, config.groups, config.longest_gap) == (3, 2, 4, 2, 1)
     assert (config.views["c"].source_size, config.views["c"].crop) == ((80, 120), (5, 0))
     assert len(run_modules(config, next(generated_frames(config, 1))).boxes) == 10
 
 
-@pytest.mark.parametrize(
-    ("dataset", "exempt"), [("nuScenes", ("8", "9")), ("Waymo", ("1", "2")), ("Farm", ()), (None, ())]
-)
+@pytest.mark.parametrize(("dataset", "exempt"), [("nuScenes", ("8", "9")), ("Waymo", ("1", "2")), (None, ())])
 def test_the_dataset_decides_which_classes_skip_the_peak_test(dataset, exempt):
     config = changed(changed(MIT, "data.test.object_classes", list("0123456789")), f"{HEAD}.num_classes", 10)
     assert read(changed(config, f"{HEAD}.test_cfg.dataset", dataset)).detection.no_peak_test == exempt
 
 
 def test_only_nuscenes_rig_is_ever_assumed():
-    assert load_stored_config(dumped(MMDET3D)).views["CAM_BACK_RIGHT"].source_size == (900, 1600)
+    assert stored_config(dumped(MMDET3D)).views["CAM_BACK_RIGHT"].source_size == (900, 1600)
     for config, rig, advice in (
-        (MIT, {}, "--cameras"),
-        (MIT, {"cameras": ["a"]}, "--image-size"),
+        (changed(MMDET3D, "test_dataloader.dataset.type", "FarmDataset"), {}, "--cameras"),
+        (changed(MMDET3D, "test_dataloader.dataset.type", "FarmDataset"), {"cameras": ["a"]}, "--image-size"),
         (SPARSE4D, {}, "--cameras"),
     ):
         with pytest.raises(ConfigError, match=advice):
-            load_stored_config(dumped(config), **rig)
+            stored_config(dumped(config), **rig)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +70,7 @@ def test_only_nuscenes_rig_is_ever_assumed():
     [
         (MIT, f"{CAMERA}.backbone.type", "VoVNet", "backbone.type is 'VoVNet'"),
         (MIT, f"{CAMERA}.backbone.style", "caffe", "backbone.style is 'caffe'"),
-        (MIT, f"{CAMERA}.backbone.dcn", {"type": "DCNv2"}, r"backbone.dcn \(.*does not implement"),
+        (MIT, f"{CAMERA}.backbone.dcn", {"type": "DCNv2"}, "backbone.dcn is"),
         (MIT, f"{CAMERA}.vtransform.add_depth_features", True, "vtransform.add_depth_features"),
         (MIT, f"{CAMERA}.vtransform.xbound", [-40, 124, 2], "xbound with its ybound gives .* but .*point_cloud_range"),
         (MIT, f"{CAMERA}.vtransform.zbound", [-10, 10, 5], "one layer"),
@@ -82,14 +80,14 @@ def test_only_nuscenes_rig_is_ever_assumed():
         (MIT, f"{LIDAR}.backbone.in_channels", 5, "in_channels gives .* but .*use_dim"),
         (MIT, "model.encoders.radar", {"voxelize": {}}, "model.encoders.radar"),
         (MIT, "model.fuser.type", "AddFuser", "AddFuser"),
-        (MIT, "model.decoder.backbone.norm_cfg", {"type": "BN"}, "backbone.norm_cfg"),
-        (MIT, "model.decoder.neck.use_conv_for_no_stride", ABSENT, "left at its default"),
+        (MIT, "model.decoder.backbone.norm_cfg", {"type": "GN"}, "backbone.norm_cfg"),
+        (MIT, "model.decoder.neck.upsample_strides", [1, 4], "cannot join"),
         (MIT, "model.heads.lanes", {"type": "LaneHead"}, "model.heads.lanes .* `own_head`"),
         (MIT, f"{HEAD}.num_decoder_layers", 3, "num_decoder_layers is 3"),
         (MIT, f"{HEAD}.test_cfg.nms_type", "circle", "nms_type"),
         (MIT, f"{HEAD}.test_cfg.grid_size", [192, 320, 32], "grid_size gives"),
         (MIT, f"{HEAD}.bbox_coder.pc_range", [-54, -54], "bbox_coder gives"),
-        (MIT, "data.test.object_classes", ["car"], "num_classes gives .* but .*object_classes"),
+        (MIT, "data.test.object_classes", ["car"], "num_classes gives .* but the list of classes"),
         (MIT, "data.test.pipeline.1.reduce_beams", 4, "reduce_beams"),
         (MIT, "data.test.pipeline.3.is_train", True, "is_train"),
         (MIT, "data.test.pipeline.4.point_cloud_range", [-9, -9, -9, 9, 9, 9], r"pipeline\[4\].point_cloud_range"),
@@ -138,7 +136,7 @@ def test_a_config_as_windows_saves_it(tmp_path, name, text):
 )
 def test_python_is_never_run(tmp_path, line, message):
     with pytest.raises(ConfigError, match=message):
-        load_stored_config(dumped(MIT) + line.format(marker=str(tmp_path / "ran")))
+        stored_config(dumped(MIT) + line.format(marker=str(tmp_path / "ran")))
     assert not (tmp_path / "ran").exists()
 
 

@@ -2,6 +2,8 @@
 
 import copy
 
+from bevperc.models.loading import load_stored
+
 CLASSES = ["car", "walker", "rider", "tractor", "cow", "bale", "gate"]
 BOX = [-40.0, -48.0, -3.0, 120.0, 48.0, 5.0]
 LIDAR_NORM = {"type": "BN", "eps": 0.001, "momentum": 0.01}
@@ -76,7 +78,7 @@ MIT = {
     },
     "data": {
         "test": {
-            "type": "FarmDataset",
+            "type": "NuScenesDataset",
             "object_classes": CLASSES,
             "pipeline": [
                 {"type": "LoadMultiViewImageFromFiles", "to_float32": True},
@@ -209,3 +211,7 @@ def dumped(config):
 
     extras = "gpu_ids = range(0, 8)\nweights = dict({9: [1e-3, -2]})\nauthor = 'Zoé'\n"
     return "".join(f"{key} = {text(value)}\n" for key, value in config.items()) + extras
+
+
+def stored_config(text, **rig):
+    return load_stored(text, **rig).config

@@ -10,11 +10,11 @@ from PIL import Image
 
 from bevperc import Engine
 from bevperc.backends.tensor_rt import TensorRT
-from bevperc.config import load_config
 from bevperc.demo import CLASSES, drive
 from bevperc.evaluation.agreement import Agreement, Tolerance
-from bevperc.evaluation.scores import Overlap, Precision
+from bevperc.evaluation.scores import AveragePrecision, MapIou
 from bevperc.export import export
+from bevperc.models.loading import load_config
 from tests.doubles.tensorrt import make_double
 from tests.helpers import ROOT
 
@@ -40,7 +40,7 @@ def painted(frame, image):
 
 @cache
 def scores(bundle, backend="onnxruntime", blank=False):
-    precision, overlap, tracks = Precision(CLASSES), Overlap([0.5]), Agreement(CLASSES, Tolerance(0.1, 0.3, 0))
+    precision, overlap, tracks = AveragePrecision(CLASSES), MapIou([0.5]), Agreement(CLASSES, Tolerance(0.1, 0.3, 0))
     with Engine(bundle, backend, device="cpu") as engine:
         for frame, truth in drives():
             result = engine.run(painted(frame, lambda shape: np.zeros(shape, np.uint8)) if blank else frame)

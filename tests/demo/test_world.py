@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from bevperc.config import load_config
 from bevperc.demo import CLASSES, drive
 from bevperc.demo.cameras import photograph
 from bevperc.demo.lidar import scan
 from bevperc.demo.truth import true_boxes
 from bevperc.demo.world import SENSOR_HEIGHT, World
+from bevperc.models.loading import load_config
 from tests.helpers import ROOT
 
 

@@ -8,11 +8,11 @@ import pytest
 
 from bevperc import Map
 from bevperc.datasets import NuScenes
-from bevperc.datasets.plain import write_arrays
 from bevperc.evaluation.devkit import true_map
-from tests.datasets.dataroot import annotate, write_city
-from tests.datasets.logs import edit_lines, read_lines, write_log
+from bevperc.sources.records import write_arrays
 from tests.helpers import frames_for
+from tests.sources.dataroot import annotate, write_city
+from tests.sources.logs import edit_lines, read_lines, write_log
 
 
 @pytest.fixture

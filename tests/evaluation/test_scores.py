@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from bevperc import Boxes, Map
 from bevperc.errors import DatasetError
 from bevperc.evaluation.agreement import Agreement, Tolerance
-from bevperc.evaluation.scores import DISTANCES, Overlap, Precision
+from bevperc.evaluation.scores import DISTANCES, AveragePrecision, MapIou
 
 CLASSES = ["car", "bus"]
 
@@ -27,7 +27,7 @@ def test_ap_equals_the_devkits(seed):
     from nuscenes.eval.common.utils import center_distance
     from nuscenes.eval.detection.data_classes import DetectionBox
 
-    random, precision, theirs = np.random.default_rng(seed), Precision(CLASSES), (EvalBoxes(), EvalBoxes())
+    random, precision, theirs = np.random.default_rng(seed), AveragePrecision(CLASSES), (EvalBoxes(), EvalBoxes())
     for token in "abc":
         truth, found = (boxes(random.uniform(0, 20, n), random.random(n)) for n in random.integers([1, 0], 8))
         precision.add(found, truth)
@@ -44,7 +44,7 @@ def test_iou_is_over_all_frames_at_the_best_threshold():
     def grid(*cells, corner=(0, 0)):
         return Map(np.array([[cells]], np.float32), ("road",), corner, 1)
 
-    overlap = Overlap()
+    overlap = MapIou()
     overlap.add(grid(0.9, 0.4, 0.1), grid(1, 1, 0))
     overlap.add(grid(0.9, 0.9, 0.36), grid(1, 0, 0))
     assert overlap.figures()["mIoU"] == 3 / 4

@@ -8,8 +8,8 @@ from bevperc.bundle import Bundle
 from bevperc.export.onnx_graph import to_onnx
 from bevperc.models import create_model
 from bevperc.models.base import Stage
-from bevperc.runtime.verification import verify
 from bevperc.tensors import TensorSpec
+from bevperc.verification.stages import verify
 from bevperc_plugins import deformable_aggregate, is_custom
 from tests.helpers import ROOT, frames_for, run_program
 from tests.plugins.samples import aggregation_inputs
@@ -65,10 +65,10 @@ def test_nodes_of_different_shapes_get_their_own_bodies():
         inputs, outputs = tuple("abcde"), ("all", "some")
 
         def forward(self, a, b, c, d, e):
-            return tuple(deformable_aggregate(a, b[:n], c, d[:n], e, **attributes) for n in (5, 2))
+            return {k: deformable_aggregate(a, b[:n], c, d[:n], e, **attributes) for k, n in (("all", 5), ("some", 2))}
 
     named = dict(zip("abcde", tensors, strict=True))
     model = to_onnx(TwoSizes(), {name: TensorSpec.of(tensor) for name, tensor in named.items()})
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     actual = session.run(None, {name: tensor.numpy() for name, tensor in named.items()})
-    np.testing.assert_allclose(np.concatenate(actual), torch.cat(TwoSizes()(*tensors)), atol=1e-5)
+    np.testing.assert_allclose(np.concatenate(actual), torch.cat(list(TwoSizes()(*tensors).values())), atol=1e-5)

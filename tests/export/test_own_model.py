@@ -11,15 +11,15 @@ from onnx import TensorProto, helper
 
 from bevperc import Engine
 from bevperc.bundle import Bundle
-from bevperc.config import load_config, load_stored_config
-from bevperc.config.heads import OwnHeadConfig
 from bevperc.errors import CheckpointError, ConfigError, FrameError
 from bevperc.export import export
-from bevperc.export.own_head import import_head
 from bevperc.models import create_model
+from bevperc.models.bevfusion.head_config import OwnHeadConfig
+from bevperc.models.bevfusion.own_head import import_head
+from bevperc.models.loading import load_config
 from bevperc.models.weights import random_weights
 from bevperc.tensors import TensorSpec
-from tests.config.training_configs import CLASSES, MIT, MMDET3D, SPARSE4D, changed, dumped
+from tests.config.training_configs import CLASSES, MIT, MMDET3D, SPARSE4D, changed, dumped, stored_config
 from tests.helpers import assert_close, frames_for
 
 FEATURES = TensorSpec("float32", (1, 12, 40, 24))
@@ -131,7 +131,7 @@ def test_a_head_that_is_not_onnx_is_refused(tmp_path):
 
 
 def save_checkpoint(file, training, key):
-    config = load_stored_config(dumped(training), cameras=["a"])
+    config = stored_config(dumped(training), cameras=["a"])
     torch.save({"state_dict": random_weights(create_model(config)), "meta": {key: dumped(training)}}, file)
     return config
 
@@ -146,7 +146,7 @@ def test_with_no_config_the_checkpoints_own_is_used(bevperc, tmp_path):
 
 @pytest.mark.parametrize(
     ("path", "value", "message"),
-    [("images.mean", [0, 0, 0], "images.mean is"), ("classes", CLASSES[::-1], r"classes is \('gate'")],
+    [("images.mean", [0, 0, 0], "images.mean is"), ("classes", CLASSES[::-1], r"classes is \['gate'")],
 )
 def test_a_config_that_contradicts_the_checkpoints_own_is_refused(tmp_path, path, value, message):
     config = save_checkpoint(tmp_path / "a.pth", MMDET3D, "cfg")

@@ -13,17 +13,18 @@ from bevperc.backends.cpu_graph import rewrite_for_cpu
 from bevperc.backends.pytorch import module_runner
 from bevperc.bundle import StageEntry
 from bevperc.export import int8
-from bevperc.export.calibration import LEVELS, Histogram, Step
+from bevperc.export.calibration import LEVELS, Histogram, Scale
 from bevperc.export.onnx_graph import to_onnx
 from bevperc.export.quantization import Quantizer
-from bevperc.generated import generated_frames
 from bevperc.models import create_model
 from bevperc.models.base import Stage
-from bevperc.models.half import halve
+from bevperc.models.generated import generated_frames
+from bevperc.models.layers.half import halve
 from bevperc.models.weights import load_stages, random_weights
-from bevperc.runtime.headroom import LargestActivation
 from bevperc.runtime.transfer import Transfer
+from bevperc.steps import run_steps
 from bevperc.tensors import TensorSpec
+from bevperc.verification.headroom import LargestActivation
 from tests.helpers import TINY_ALTERNATIVE, TINY_V2, fusion_config, sparse4d_config
 
 CPU = torch.device("cpu")
@@ -37,9 +38,8 @@ def test_features_are_fp16_and_results_and_state_stay_fp32(config):
     made = {}
     for precision in ("fp32", "fp16"):
         known = inputs.on_device.tensors | {name: state.spec.zeros() for name, state in model.state.items()}
-        for stage in (*model.preparations().values(), *load_stages(model, random_weights(model), precision).values()):
-            known |= module_runner(stage, CPU)(known)
-        made[precision] = known
+        steps = {**model.preparations(), **load_stages(model, random_weights(model), precision)}
+        made[precision] = run_steps({name: module_runner(step, CPU) for name, step in steps.items()}, known)
     halved = {name for name, tensor in made["fp16"].items() if tensor.dtype == torch.float16}
     assert halved in ({"features"}, {"image_features", "depth", "context", "camera_bev", "lidar_bev"})
     for name in (*halved, "scores"):
@@ -57,7 +57,7 @@ class Network(Stage):
     def forward(self, x):
         hidden = self.first(x).relu()
         maps = (self.second(hidden) + hidden).relu()
-        return maps, self.narrow(nn.functional.gelu(self.wide(maps.flatten(2)[0].T)))
+        return {"maps": maps, "tokens": self.narrow(nn.functional.gelu(self.wide(maps.flatten(2)[0].T)))}
 
 
 @pytest.fixture
@@ -88,11 +88,11 @@ def run_graph(model, x, optimized=None):
 
 
 def test_int8_goes_where_it_pays_and_runs_as_integers(network, tmp_path):
-    expected = network(x := torch.randn(1, 32, 32, 32))
+    expected = network(x := torch.randn(1, 32, 32, 32)).values()
     halve(network)
     model = to_onnx(network, {"x": TensorSpec("float16", tuple(x.shape))})
     quantizer = Quantizer(model)
-    noisy, steps = (dict.fromkeys(quantizer.tensors(), Step(0.03, noise)) for noise in (0.5, 0.01))
+    noisy, steps = (dict.fromkeys(quantizer.tensors(), Scale(0.03, noise)) for noise in (0.5, 0.01))
     assert (len(quantizer.layers(noisy)), len(quantizer.layers(steps))) == (0, 3)
     model = quantizer.quantized(steps, quantizer.layers(steps))
     onnx.checker.check_model(model, full_check=True)
@@ -113,13 +113,13 @@ def test_a_layer_whose_error_the_later_ones_magnify_stays_fp16(monkeypatch):
             nn.init.dirac_(self.first.weight)
 
         def forward(self, x):
-            return (self.second(self.first(x) - 0.99 * x),)
+            return {"y": self.second(self.first(x) - 0.99 * x)}
 
     halve(stage := Magnifying().requires_grad_(False))
     graph = to_onnx(stage, specs := {"x": TensorSpec("float16", (1, 32, 8, 8))})
     first, second = (node for node in graph.graph.node if node.op_type == "Conv")
     steps = {
-        name: Step(size, 0.01)
+        name: Scale(size, 0.01)
         for node, size in ((first, 0.03), (second, 3e-4))
         for name in (node.input[0], node.output[0])
     }
@@ -137,6 +137,6 @@ def test_the_calibrated_step_is_nearly_the_best_and_knows_its_noise(scale, tail,
         return np.linalg.norm(np.rint(values / step).clip(-LEVELS, LEVELS) * step - values) / np.linalg.norm(values)
 
     (histogram := Histogram()).add(torch.from_numpy(values))
-    step = histogram.best_step()
+    step = histogram.best_scale()
     assert noise(step.size) < 1.2 * min(noise(np.abs(values).max() / LEVELS * share) for share in np.arange(1, 21) / 20)
     assert step.noise == pytest.approx(noise(step.size), rel=0.25)

@@ -14,12 +14,12 @@ import pytest
 from PIL import Image
 
 from bevperc import Engine
-from bevperc.datasets.scene import Scene
-from bevperc.jobs.folder import RunFolder
 from bevperc.jobs.pool import deal
 from bevperc.jobs.worker import Outcome, Task
-from tests.datasets.logs import edit_lines, read_lines, write_log
+from bevperc.results.folder import RunFolder
+from bevperc.sources.file_scene import FileScene
 from tests.helpers import contents, frames_for, loopback_only
+from tests.sources.logs import edit_lines, read_lines, write_log
 
 LOGS = ("a", "b é", "van/c")
 
@@ -62,8 +62,8 @@ def test_thinning(run, tmp_path):
 
 DAMAGE = {
     "line 1: Invalid JSON": lambda log: (log / "frames.jsonl").write_text("{"),
-    "No such file": lambda log: (log / "CAM_BACK é 2.png").unlink(),
-    "Cannot read the image": lambda log: (log / "CAM_BACK é 2.png").write_bytes(b""),
+    "No such file": lambda log: [file.unlink() for file in log.glob("CAM_BACK é*")],
+    "Cannot read the image": lambda log: [file.write_bytes(b"") for file in log.glob("CAM_BACK é*")],
     "Frame 000002: frame.cameras": lambda log: Image.new("RGB", (64, 64)).save(log / "CAM_BACK é 2.png"),
 }
 
@@ -139,12 +139,12 @@ def test_two_workers_write_the_same_bytes(run, fleet, tmp_path):
 
 
 def test_a_worker_that_dies_costs_one_scene():
-    tasks = [Task(Scene(name, [], None), None, "") for name in ("a", "fatal", "c")]
+    tasks = [Task(FileScene(name, [], None), None, "") for name in ("a", "fatal", "c")]
     started = []
 
     def submit(task):
         future, name = Future(), task.scene.name
-        future.set_exception(BrokenExecutor()) if name == "fatal" else future.set_result(Outcome(name, []))
+        future.set_exception(BrokenExecutor()) if name == "fatal" else future.set_result(Outcome(name))
         return future
 
     outcomes = deal(iter(tasks), 1, lambda number: started.append(number) or submit, (BrokenExecutor,))

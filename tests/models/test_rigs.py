@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from bevperc import Camera, Engine
-from bevperc.generated import generated_frames
-from bevperc.models.images import ResizeImages
+from bevperc.models.generated import LOOKING_ALONG_Y, generated_frames
+from bevperc.models.layers.images import ResizeImages
 from bevperc.runtime.transfer import Transfer
 from bevperc.sensors.checker import FrameChecker
 from bevperc_plugins import use
@@ -76,7 +76,7 @@ def test_cameras_that_see_nothing_of_the_grid_give_a_defined_result():
     for camera in frame.cameras.values():
         camera.extrinsics[0, 3] = 500
     blind = run_modules(fusion_config(), replace(frame, cameras=dict.fromkeys(frame.cameras)))
-    assert_identical(run_modules(fusion_config(), frame).map, blind.map)
+    assert_identical(run_modules(fusion_config(skip_checks=["camera_distance"]), frame).map, blind.map)
 
 
 sizes = st.tuples(st.integers(60, 90), st.integers(110, 150))
@@ -109,7 +109,7 @@ def test_a_distorted_point_is_moved_to_where_a_pinhole_sees_it(x, y, k1, p1):
     image = np.repeat(spot.astype(np.uint8)[..., None], 3, axis=2)
     config = sparse4d_config(cameras=["wide"])
     (frame,) = generated_frames(config, 1)
-    frame.cameras["wide"] = Camera(image, [[250, 0, 160], [0, 250, 90], [0, 0, 1]], np.eye(4), [k1, 0, p1, 0, 0])
+    frame.cameras["wide"] = Camera(image, [[250, 0, 160], [0, 250, 90], [0, 0, 1]], LOOKING_ALONG_Y, [k1, 0, p1, 0, 0])
     brightness = FrameChecker(config).check(frame).cameras["wide"].image[..., 0]
     centroid = [np.average(axis, weights=brightness) for axis in (columns, rows)]
     np.testing.assert_allclose(centroid, [160 + 250 * x, 90 + 250 * y], atol=0.2)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from bevperc import Camera
 from bevperc.models import create_model
-from bevperc.models.images import ResizeImages, projection
+from bevperc.models.layers.images import ResizeImages, projection
 from bevperc.models.sparse4d import anchors
 from bevperc.models.sparse4d.bank import Bank
 from tests.helpers import sparse4d_config
@@ -82,7 +82,9 @@ def test_a_point_lands_where_its_pixel_does(source, size):
     extrinsics[:3] = QUARTER_TURN.numpy()
     camera = Camera(image, np.diag([50, 50, 1]), extrinsics)
     u, v, depth = projection(config.views["only"], camera) @ extrinsics @ [column / 10, row / 10, 5, 1]
-    brightness = stage(torch.tensor(np.array(stage.feed({"only": camera})["source_rows_0"])))[0][0, :, :, 0].numpy()
+    brightness = stage(source_rows_0=torch.tensor(np.array(stage.feed({"only": camera})["source_rows_0"])))["images"][
+        0, :, :, 0
+    ].numpy()
     centroid = [np.average(axis + 0.5, weights=brightness) for axis in np.indices(size)]
     # The resized size is truncated but the scale is not, which is worth up to a pixel.
     np.testing.assert_allclose(centroid, [v / depth, u / depth], atol=1.2)

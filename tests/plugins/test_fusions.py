@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from bevperc.models.bevfusion.swin import WindowAttention
+from bevperc.models.layers.swin import WindowAttention
 from bevperc_plugins import attend, attend_in_windows, convolve_relu, use
 from tests.helpers import HAS_GPU
 from tests.plugins.samples import TOLERANCE

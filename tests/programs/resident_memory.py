@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bevperc import Engine
-from bevperc.generated import generated_frames
+from bevperc.models.generated import generated_frames
 
 bundle, count = sys.argv[1], int(sys.argv[2])
 with Engine(bundle) as engine, ThreadPoolExecutor(1) as worker:

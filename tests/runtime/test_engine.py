@@ -197,7 +197,9 @@ def test_non_finite_output_names_its_stage_and_commits_nothing(engine, frames, m
     engine.run(frames[0])
     with monkeypatch.context() as patch, pytest.raises(OutputError, match="image_encoder"):
         forward = ImageEncoder.forward
-        patch.setattr(ImageEncoder, "forward", lambda *arguments: (forward(*arguments)[0] * torch.nan,))
+        patch.setattr(
+            ImageEncoder, "forward", lambda self, images: {"features": forward(self, images)["features"] * torch.nan}
+        )
         engine.run(later(frames[1], 60))  # Not even the reset that this gap calls for may stick.
     assert_identical(engine.run(frames[1]).boxes, untouched.run(frames[1]).boxes)
 

@@ -50,7 +50,7 @@ def test_bevfusion_on_frames_that_export_never_saw(bevfusion_bundle, backend):
 def test_one_bevfusion_frame_gives_the_same_bits_twenty_times(fusion_bundle, backend):
     (frame,) = frames_for(fusion_bundle, 1)
     # Overfull voxels, too many voxels, and points that collide in the depth images.
-    frame.points = np.random.default_rng(0).normal([0, 5, 0, 50, 0], [0.4, 0.4, 0.4, 20, 0.1], (1900, 5))
+    frame.points = np.random.default_rng(0).normal([0, 5, 0, 50, 0], [0.3, 0.3, 0.3, 20, 0.1], (1900, 5))
     with Engine(fusion_bundle, backend) as engine:
         first, *others = (engine.run(frame) for _ in range(20))
     assert first.warnings

@@ -12,11 +12,11 @@ from benchmarks.launches import count_products
 from benchmarks.tracing import trace
 from bevperc import Engine
 from bevperc.backends.pytorch import PyTorch
-from bevperc.config import load_config
 from bevperc.errors import FrameError
 from bevperc.models.bevfusion.camera import DepthNet
 from bevperc.models.bevfusion.fuser_heads import FuserHeads
 from bevperc.models.bevfusion.preparation import PoolIndex
+from bevperc.models.loading import load_config
 from bevperc.runtime.pipeline import one_ahead, one_behind
 from tests.helpers import (
     TINY_ALTERNATIVE,
@@ -120,7 +120,7 @@ def test_the_pooling_index_is_built_only_when_the_calibration_changes(fusion_bun
     masked = replace(moved, cameras=moved.cameras | {"back": None})
     expected = [Engine(fusion_bundle, device="cpu").run(frame) for frame in (same, moved, masked)]
     built, forward = [], PoolIndex.forward
-    monkeypatch.setattr(PoolIndex, "forward", lambda *arguments: built.append(1) or forward(*arguments))
+    monkeypatch.setattr(PoolIndex, "forward", lambda self, **given: built.append(1) or forward(self, **given))
     engine = Engine(fusion_bundle, device="cpu")
     engine.run(first)
     for frame, result, count in zip((same, moved, masked), expected, (1, 2, 3), strict=True):
@@ -130,12 +130,14 @@ def test_the_pooling_index_is_built_only_when_the_calibration_changes(fusion_bun
 
 def test_a_tensor_is_let_go_after_its_last_reader(fusion_bundle, monkeypatch):
     images, alive = [], []
-    monkeypatch.setattr("bevperc.backends.pytorch.camera_by_camera", lambda run, inputs: run)  # As on a GPU.
+    monkeypatch.setattr("bevperc.backends.pytorch.in_chunks", lambda run, *_: run)  # As on a GPU.
     for stage, note in (
         (DepthNet, lambda inputs: images.extend(map(weakref.ref, inputs))),
         (FuserHeads, lambda _: alive.extend(each() is not None for each in images)),
     ):
-        monkeypatch.setattr(stage, "__call__", lambda self, *inputs, note=note: note(inputs) or self.forward(*inputs))
+        monkeypatch.setattr(
+            stage, "__call__", lambda self, note=note, **given: note(given.values()) or self.forward(**given)
+        )
     Engine(fusion_bundle, "torch", device="cpu").run(frames_for(fusion_bundle, 1)[0])
     assert alive == [False, False]
 

@@ -19,6 +19,7 @@ from tests.helpers import ROOT, assert_one_renaming, drive_modules, match
 from tests.stored.cases import CASES, FRAMES, drive, stored_file, weights_for
 
 RELEASE = "022248f"
+NEWER = {"reference": True, "trained_cameras": True, "lidar": {"type"}}  # Settings that it does not know.
 
 
 def assert_as_stored(name, results):
@@ -56,7 +57,7 @@ def released(tmp_path_factory):
 def test_a_bundle_that_the_release_exported_still_runs(name, released, tmp_path):
     config, bundle = CASES[name], tmp_path / "bundle"
     torch.save(weights_for(config), tmp_path / "weights.pth")
-    (tmp_path / "config.yaml").write_text(json.dumps(config.model_dump(mode="json", exclude_unset=True)))
+    (tmp_path / "config.yaml").write_text(json.dumps(config.model_dump(mode="json", exclude_unset=True, exclude=NEWER)))
     released("export", "--config", tmp_path / "config.yaml", "--checkpoint", tmp_path / "weights.pth", "--out", bundle)
     for backend in ("onnxruntime", "torch"):
         with Engine(bundle, backend, device="cpu") as engine:

@@ -26,7 +26,7 @@ def test_pictures_sort_in_order_and_play_in_real_time(tmp_path):
 
 
 def test_a_long_scene_is_thinned(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "MOST_ANIMATED", 4)
+    monkeypatch.setattr(folder, "MAX_ANIMATED", 4)
     write_scene(tmp_path, 10)
     assert len(list(tmp_path.glob("*.jpg"))) == 10 and durations(tmp_path) == [300] * 4
 

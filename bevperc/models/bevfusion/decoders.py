@@ -1,34 +1,45 @@
-"""The two BEV decoders. Each returns `channels` at its input's resolution."""
+"""The two BEV decoders, and the SECONDFPN that is also an image neck. Each returns a map of `channels`."""
+
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bevperc.config.bevfusion import ResNetDecoderConfig, SecondConfig
-from bevperc.models.bevfusion.blocks import LIDAR_EPS, conv_bn_relu
-from bevperc.models.resnet import BasicBlock
+from bevperc.models.bevfusion.decoder_config import ResNetDecoderConfig, SecondConfig, SecondFpnConfig
+from bevperc.models.layers.blocks import NormedLayer, conv_bn_relu
+from bevperc.models.layers.resnet import BasicBlock
+
+
+class SecondFpn(nn.Module):
+    def __init__(self, config: SecondFpnConfig, inputs: Sequence[int]) -> None:
+        super().__init__()
+        self.deblocks, self.channels = nn.ModuleList(), sum(config.widths)
+        for given, width, factor in zip(inputs, config.widths, config.upsample, strict=True):
+            shrinks = factor < 1 or (factor == 1 and config.conv_for_no_stride)
+            kind, kernel = (nn.Conv2d, round(1 / factor)) if shrinks else (nn.ConvTranspose2d, int(factor))
+            self.deblocks.append(NormedLayer(kind(given, width, kernel, stride=kernel, bias=False), config.norm_eps))
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        return torch.cat([deblock(each) for deblock, each in zip(self.deblocks, maps, strict=True)], dim=1)
 
 
 class Second(nn.Module):
-    """SECOND and SECONDFPN."""
-
     def __init__(self, config: SecondConfig, inputs: int) -> None:
         super().__init__()
         self.blocks = nn.ModuleList()
-        for width, layers, stride in zip(config.widths, config.layers, (1, 2), strict=True):
-            block = conv_bn_relu(inputs, width, stride=stride, eps=LIDAR_EPS)
-            for _ in range(layers - 1):
-                block += conv_bn_relu(width, width, eps=LIDAR_EPS)
-            self.blocks.append(block)
+        for width, layers, stride in zip(config.widths, config.layers, config.strides, strict=True):
+            rest = (conv_bn_relu(width, width, eps=config.norm_eps) for _ in range(layers - 1))
+            self.blocks.append(nn.Sequential(conv_bn_relu(inputs, width, stride=stride, eps=config.norm_eps), *rest))
             inputs = width
-        fine, coarse = (conv_bn_relu(width, config.neck_width, 1, eps=LIDAR_EPS) for width in config.widths)
-        coarse[0] = nn.ConvTranspose2d(config.widths[1], config.neck_width, 2, stride=2, bias=False)
-        self.deblocks = nn.ModuleList([fine, coarse])
-        self.channels = 2 * config.neck_width
+        self.neck = SecondFpn(config.neck, config.widths)
+        self.channels = self.neck.channels
 
     def forward(self, bev: Tensor) -> Tensor:
-        fine = self.blocks[0](bev)
-        return torch.cat([self.deblocks[0](fine), self.deblocks[1](self.blocks[1](fine))], dim=1)
+        maps = []
+        for block in self.blocks:
+            maps.append(bev := block(bev))
+        return self.neck(maps)
 
 
 class ResNetDecoder(nn.Module):
@@ -39,12 +50,14 @@ class ResNetDecoder(nn.Module):
         steps = zip((inputs, *config.widths), config.widths, (2, 2, 1), strict=False)
         self.backbone = nn.ModuleList(nn.Sequential(BasicBlock(i, o, s), BasicBlock(o, o)) for i, o, s in steps)
         self.channels = width = config.neck_width
-        self.fuse = conv_bn_relu(config.widths[2] + config.widths[0], width, 1) + conv_bn_relu(width, width)
-        enlarge = nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True)
-        self.upsample = nn.Sequential(enlarge, *conv_bn_relu(width, width))
+        self.fuse = nn.Sequential(
+            conv_bn_relu(config.widths[2] + config.widths[0], width, 1), conv_bn_relu(width, width)
+        )
+        self.upsample = conv_bn_relu(width, width)
 
     def forward(self, bev: Tensor) -> Tensor:
         fine = self.backbone[0](bev)
         coarse = self.backbone[2](self.backbone[1](fine))
         coarse = F.interpolate(coarse, fine.shape[2:], mode="bilinear", align_corners=True)
-        return self.upsample(self.fuse(torch.cat([coarse, fine], dim=1)))
+        fused = self.fuse(torch.cat([coarse, fine], dim=1))
+        return self.upsample(F.interpolate(fused, scale_factor=2, mode="bilinear", align_corners=True))

@@ -9,11 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bevperc.config import BevFusionConfig
-from bevperc.config.heads import CenterHeadConfig, TransFusionConfig
-from bevperc.models.attention import Attention
-from bevperc.models.bevfusion.blocks import conv_bn_relu, named
-from bevperc.models.half import FromGeometry, ToScores
+from bevperc.models.bevfusion.config import BevFusionConfig
+from bevperc.models.bevfusion.head_config import CenterHeadConfig, TransFusionConfig
+from bevperc.models.layers.attention import Attention
+from bevperc.models.layers.blocks import NormedLayer, conv_bn_relu
+from bevperc.models.layers.half import FromGeometry, ToScores
+from bevperc.models.layers.indices import divide
 
 BRANCH_WIDTH = 64
 
@@ -31,19 +32,14 @@ class BoxGrid(nn.Module):
 
     def __init__(self, config: BevFusionConfig) -> None:
         super().__init__()
-        spans = torch.tensor(config.range.spans[:2], dtype=torch.float64)
-        cell_size = (spans[:, 1] - spans[:, 0]) / torch.tensor(config.bev_shape)
         cells = torch.cartesian_prod(*map(torch.arange, config.bev_shape))
-        for name, value in (("cells", cells), ("cell_size", cell_size), ("corner", spans[:, 0])):
+        cell_size, corner = torch.tensor(config.bev_cell), torch.tensor([config.range.x[0], config.range.y[0]])
+        for name, value in (("cells", cells), ("cell_size", cell_size), ("corner", corner)):
             self.register_buffer(name, value.float(), persistent=False)
 
     def forward(self, centers: Tensor, fields: dict[str, Tensor]) -> Tensor:
         parts = [centers * self.cell_size + self.corner, fields["height"], fields["dim"].exp(), fields["rot"]]
         return torch.cat([*parts, fields["vel"]] if "vel" in fields else parts, dim=1)
-
-
-def _linear_bn_relu(inputs: int, outputs: int, *, bias: bool) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, outputs, bias), nn.BatchNorm1d(outputs), nn.ReLU())
 
 
 class QueryDecoder(nn.Module):
@@ -56,7 +52,7 @@ class QueryDecoder(nn.Module):
         self.linear1, self.linear2 = nn.Linear(width, hidden), nn.Linear(hidden, width)
         self.norm1, self.norm2, self.norm3 = (nn.LayerNorm(width) for _ in range(3))
         self.self_posembed, self.cross_posembed = (
-            FromGeometry(*_linear_bn_relu(2, width, bias=True), nn.Linear(width, width)) for _ in range(2)
+            FromGeometry(NormedLayer(nn.Linear(2, width)), nn.Linear(width, width)) for _ in range(2)
         )
 
     def forward(self, queries: Tensor, positions: Tensor, memory: Tensor) -> Tensor:
@@ -71,19 +67,19 @@ class TransFusionHead(nn.Module):
     inner: Tensor
     exempt: Tensor
     cell_embedding: Tensor
-    exact = ("grid",)
+    keep_fp32 = ("grid",)
 
     def __init__(self, config: BevFusionConfig, head: TransFusionConfig, inputs: int) -> None:
         super().__init__()
         width, classes = head.width, len(config.classes)
         self.proposals, self.grid = head.proposals, BoxGrid(config)
         self.shared_conv = nn.Conv2d(inputs, width, 3, padding=1)
-        self.heatmap_head = ToScores(named(conv_bn_relu(width, width)), nn.Conv2d(width, classes, 3, padding=1))
+        self.heatmap_head = ToScores(conv_bn_relu(width, width), nn.Conv2d(width, classes, 3, padding=1))
         self.class_encoding = nn.Linear(classes, width)
         self.query_decoder = QueryDecoder(head)
         self.branches = nn.ModuleDict(
             {
-                name: nn.Sequential(named(_linear_bn_relu(width, BRANCH_WIDTH, bias=False)), nn.Linear(BRANCH_WIDTH, n))
+                name: nn.Sequential(NormedLayer(nn.Linear(width, BRANCH_WIDTH, bias=False)), nn.Linear(BRANCH_WIDTH, n))
                 for name, n in {"center": 2, **_fields(head), "heatmap": classes}.items()
             }
         )
@@ -98,14 +94,14 @@ class TransFusionHead(nn.Module):
         embedding = self.query_decoder.cross_posembed(self.grid.cells + 0.5)
         self.register_buffer("cell_embedding", embedding, persistent=False)
 
-    def forward(self, bev: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, bev: Tensor) -> dict[str, Tensor]:
         features = self.shared_conv(bev)
         heat = self.heatmap_head(features).sigmoid()
         is_peak = self.exempt | (
             self.inner & (heat == F.max_pool2d(heat, self.window, stride=1, padding=self.window // 2))
         )
         heat, best = (heat * is_peak).flatten().topk(self.proposals)
-        labels, cells = best // len(self.grid.cells), best % len(self.grid.cells)
+        labels, cells = divide(best, len(self.grid.cells))
 
         tokens = features.permute(0, 2, 3, 1).flatten(0, 2)
         encodings = self.class_encoding.weight.T + self.class_encoding.bias
@@ -115,21 +111,21 @@ class TransFusionHead(nn.Module):
 
         fields = {name: branch(queries).float() for name, branch in self.branches.items()}
         scores = heat * fields["heatmap"].gather(1, labels[:, None])[:, 0].sigmoid()
-        return self.grid(positions + fields["center"], fields), scores, labels
+        return {"boxes": self.grid(positions + fields["center"], fields), "scores": scores, "labels": labels}
 
 
 class CenterHead(nn.Module):
-    """Its proposals come task by task, each task's best first. `boxes.finish` suppresses the overlaps."""
+    """Its proposals come task by task, each task's best first. `finish_boxes` suppresses the overlaps."""
 
-    exact = ("grid",)
+    keep_fp32 = ("grid",)
 
     def __init__(self, config: BevFusionConfig, head: CenterHeadConfig, inputs: int) -> None:
         super().__init__()
         self.proposals, self.grid = head.proposals, BoxGrid(config)
-        self.shared_conv = named(conv_bn_relu(inputs, head.width))
+        self.shared_conv = conv_bn_relu(inputs, head.width)
 
         def branch(outputs: int) -> nn.Module:
-            hidden = named(conv_bn_relu(head.width, BRANCH_WIDTH))
+            hidden = conv_bn_relu(head.width, BRANCH_WIDTH)
             return nn.Sequential(hidden, nn.Conv2d(BRANCH_WIDTH, outputs, 3, padding=1))
 
         self.task_heads = nn.ModuleList(
@@ -139,15 +135,16 @@ class CenterHead(nn.Module):
             for task in head.tasks
         )
 
-    def forward(self, bev: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, bev: Tensor) -> dict[str, Tensor]:
         features, area = self.shared_conv(bev), math.prod(bev.shape[2:])
         found, first_label = [], 0
         for task in self.task_heads:
             maps = {name: branch(features).float().reshape(-1, area) for name, branch in task.named_children()}
             heat = maps.pop("heatmap").sigmoid()
             scores, best = heat.flatten().topk(self.proposals)
-            fields = {name: values.index_select(1, best % area).T for name, values in maps.items()}
-            centers = self.grid.cells.index_select(0, best % area) + fields["reg"]
-            found.append((self.grid(centers, fields), scores, best // area + first_label))
+            labels, cells = divide(best, area)
+            fields = {name: values.index_select(1, cells).T for name, values in maps.items()}
+            centers = self.grid.cells.index_select(0, cells) + fields["reg"]
+            found.append({"boxes": self.grid(centers, fields), "scores": scores, "labels": labels + first_label})
             first_label += len(heat)
-        return tuple(torch.cat(column) for column in zip(*found, strict=True))
+        return {name: torch.cat([task[name] for task in found]) for name in found[0]}

@@ -4,14 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bevperc.config.bevfusion import BevFusionConfig, SecondConfig
-from bevperc.config.heads import TransFusionConfig
 from bevperc.models.base import RowSet, Stage
-from bevperc.models.bevfusion.blocks import conv_bn_relu
+from bevperc.models.bevfusion.config import BevFusionConfig
+from bevperc.models.bevfusion.decoder_config import SecondConfig
 from bevperc.models.bevfusion.decoders import ResNetDecoder, Second
 from bevperc.models.bevfusion.detection import CenterHead, TransFusionHead
+from bevperc.models.bevfusion.head_config import TransFusionConfig
 from bevperc.models.bevfusion.segmentation import AsppMapHead, ConvMapHead
-from bevperc.models.bevfusion.voxels import levels
+from bevperc.models.layers.blocks import conv_bn_relu
 from bevperc.tensors import TensorSpec
 
 BOX_OUTPUTS = ("boxes", "scores", "labels")
@@ -26,22 +26,25 @@ class FuserHeads(Stage):
         if config.camera:
             branches["camera_bev"] = config.camera.width
         if config.lidar:
-            branches["lidar_bev"] = config.lidar.widths[-1] * levels(config)[-1].shape[2]
-        self.inputs, self.shape = tuple(branches), config.bev_shape
-        self.outputs = BOX_OUTPUTS * bool(config.detection) + ("map",) * bool(config.map)
-        self.outputs += (FEATURES,) * bool(config.own_head)
+            branches["lidar_bev"] = config.lidar.bev_width(config.range)
+        self.inputs, self.shape = tuple(branches), config.fused_shape
+        self.outputs = (
+            *(BOX_OUTPUTS if config.detection else ()),
+            *(["map"] if config.map else []),
+            *([FEATURES] if config.own_head else []),
+        )
         self.row_sets = (RowSet("boxes", BOX_OUTPUTS),) if config.detection else ()
 
         width = sum(branches.values())
         self.trunk = nn.Sequential()
         if len(branches) > 1:
-            self.trunk.add_module("fuser", conv_bn_relu(width, config.fuser_width))
+            self.trunk.add_module("fuser", conv_bn_relu(width, config.fuser_width, config.fuser_kernel))
             width = config.fuser_width
         if settings := config.decoder:
             decoder = Second(settings, width) if isinstance(settings, SecondConfig) else ResNetDecoder(settings, width)
             self.trunk.add_module("decoder", decoder)
             width = decoder.channels
-        self.features = TensorSpec("float32", (1, width, *self.shape))
+        self.features = TensorSpec("float32", (1, width, *config.bev_shape))
 
         self.detection: nn.Module | None = None
         self.map: nn.Module | None = None
@@ -52,10 +55,13 @@ class FuserHeads(Stage):
         if config.map:
             self.map = (AsppMapHead if config.map.type == "aspp" else ConvMapHead)(config, config.map, width)
 
-    def forward(self, *branches: Tensor) -> tuple[Tensor, ...]:
-        maps = [
-            bev if bev.shape[2:] == self.shape else F.interpolate(bev, self.shape, mode="bilinear") for bev in branches
-        ]
+    def forward(self, **branches: Tensor) -> dict[str, Tensor]:
+        maps = [branches[name] for name in self.inputs]
+        maps = [bev if bev.shape[2:] == self.shape else F.interpolate(bev, self.shape, mode="bilinear") for bev in maps]
         bev = self.trunk(torch.cat(maps, dim=1))
-        found = (self.detection(bev) if self.detection else ()) + ((self.map(bev),) if self.map else ())
-        return (*found, bev.float()) if FEATURES in self.outputs else found
+        outputs = self.detection(bev) if self.detection else {}
+        if self.map:
+            outputs["map"] = self.map(bev)
+        if FEATURES in self.outputs:
+            outputs[FEATURES] = bev.float()
+        return outputs

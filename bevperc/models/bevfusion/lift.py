@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bevperc.config import BevFusionConfig
 from bevperc.frame import Camera
+from bevperc.models.bevfusion.config import BevFusionConfig
 from bevperc.sensors.geometry import inverse
 
 MASKED = np.tile(

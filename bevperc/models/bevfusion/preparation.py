@@ -5,16 +5,17 @@ import math
 import torch
 from torch import Tensor, nn
 
-from bevperc.config import BevFusionConfig
 from bevperc.models.base import Preparation
+from bevperc.models.bevfusion.config import BevFusionConfig
+from bevperc.models.bevfusion.lidar_config import PillarConfig
 from bevperc.models.bevfusion.lift import frustum_axes, pool_grid, view_table
-from bevperc.models.bevfusion.voxels import VoxelTables, table_specs
-from bevperc.models.images import ResizeImages
+from bevperc.models.bevfusion.pillars import PillarTables
+from bevperc.models.bevfusion.voxels import COUNT, VoxelTables
+from bevperc.models.layers.images import ResizeImages
 from bevperc.tensors import TensorSpec
 from bevperc_plugins import Frustum, draw_depths, find_usable_points, index_frustum
 
-COUNT = TensorSpec("int32", (1,))
-TALLY_SPECS = {"points_given": COUNT, "points_not_finite": COUNT}
+NOT_FINITE = "points_not_finite"
 
 
 def _matrix_specs(config: BevFusionConfig) -> dict[str, TensorSpec]:
@@ -48,13 +49,14 @@ class PoolIndex(Preparation):
         }
         self.declare(_matrix_specs(config), outputs)
 
-    def forward(self, matrices: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, camera_matrices: Tensor) -> dict[str, Tensor]:
         frustum = Frustum(self.u_depth, self.v_depth, self.depths)
-        return index_frustum(matrices[:, 0], frustum, self.corner, self.cell_size, self.shape)
+        order, ends = index_frustum(camera_matrices[:, 0], frustum, self.corner, self.cell_size, self.shape)
+        return {"pool_order": order, "pool_ends": ends}
 
 
 class UsablePoints(nn.Module):
-    """The rows to work on, which of them count, and the tensors of `TALLY_SPECS`."""
+    """The rows to work on, which of them count, and how many are not finite."""
 
     bounds: Tensor
 
@@ -64,9 +66,8 @@ class UsablePoints(nn.Module):
         points = TensorSpec("float32", (config.max_points, len(config.points.columns)))
         self.input_specs = {"points": points, "point_count": COUNT}
 
-    def forward(self, points: Tensor, count: Tensor) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor]]:
-        points, usable, not_finite = find_usable_points(points, count, self.bounds)
-        return points, usable, (count, not_finite)
+    def forward(self, points: Tensor, count: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return find_usable_points(points, count, self.bounds)
 
 
 class CameraPreparation(Preparation):
@@ -84,27 +85,24 @@ class CameraPreparation(Preparation):
             self.register_buffer("views", view_table(config))
             inputs |= _matrix_specs(config) | self.usable_points.input_specs
             outputs["depth_images"] = TensorSpec("float32", (len(config.cameras), 1, *self.size))
-            outputs |= {} if config.lidar else TALLY_SPECS
+            outputs |= {} if config.lidar else {NOT_FINITE: COUNT}
         self.declare(inputs, outputs)
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        given = dict(zip(self.inputs, inputs, strict=True))
+    def forward(self, **given: Tensor) -> dict[str, Tensor]:
         made = self.images.run(given)
         if "points" in given:
-            points, usable, tallies = self.usable_points(given["points"], given["point_count"])
+            points, usable, made[NOT_FINITE] = self.usable_points(given["points"], given["point_count"])
             made["depth_images"] = draw_depths(points, usable, given["camera_matrices"][:, 1], self.views, self.size)
-            made |= zip(TALLY_SPECS, tallies, strict=True)
-        return tuple(made[name] for name in self.outputs)
+        return made
 
 
 class LidarPreparation(Preparation):
     def __init__(self, config: BevFusionConfig) -> None:
         super().__init__()
-        self.usable_points, self.voxel_tables = UsablePoints(config), VoxelTables(config)
-        needed = {"sites_needed": TensorSpec("int32", (len(self.voxel_tables.levels),))}
-        self.declare(self.usable_points.input_specs, table_specs(config) | needed | TALLY_SPECS)
+        self.usable_points = UsablePoints(config)
+        self.tables = PillarTables(config) if isinstance(config.lidar, PillarConfig) else VoxelTables(config)
+        self.declare(self.usable_points.input_specs, self.tables.output_specs | {NOT_FINITE: COUNT})
 
-    def forward(self, points: Tensor, count: Tensor) -> tuple[Tensor, ...]:
-        points, usable, tallies = self.usable_points(points, count)
-        tables, needed = self.voxel_tables(points, usable)
-        return *tables, needed, *tallies
+    def forward(self, points: Tensor, point_count: Tensor) -> dict[str, Tensor]:
+        points, usable, not_finite = self.usable_points(points, point_count)
+        return self.tables(points, usable) | {NOT_FINITE: not_finite}

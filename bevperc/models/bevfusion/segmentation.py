@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bevperc.config import BevFusionConfig
-from bevperc.config.heads import MapConfig
-from bevperc.models.bevfusion.blocks import conv_bn_relu
+from bevperc.models.bevfusion.config import BevFusionConfig
+from bevperc.models.bevfusion.head_config import MapConfig
+from bevperc.models.layers.blocks import conv_bn_relu
 
 DILATIONS = (6, 12, 18)
 ATTENTION_REDUCTION = 16
@@ -42,8 +42,8 @@ class ConvMapHead(nn.Module):
     def __init__(self, config: BevFusionConfig, head: MapConfig, inputs: int) -> None:
         super().__init__()
         self.transform = GridTransform(config, head)
-        hidden = conv_bn_relu(inputs, inputs) + conv_bn_relu(inputs, inputs)
-        self.classifier = hidden.append(nn.Conv2d(inputs, len(head.classes), 1))
+        hidden = conv_bn_relu(inputs, inputs), conv_bn_relu(inputs, inputs)
+        self.classifier = nn.Sequential(*hidden, nn.Conv2d(inputs, len(head.classes), 1))
 
     def forward(self, bev: Tensor) -> Tensor:
         return self.classifier(self.transform(bev))[0].float().sigmoid()
@@ -63,16 +63,16 @@ class AsppMapHead(nn.Module):
         self.channel_attention = nn.Sequential(nn.Conv2d(width, narrow, 1), nn.ReLU(), nn.Conv2d(narrow, width, 1))
         self.spatial_attention = nn.Conv2d(2, 1, 7, padding=3)
         steps = zip((width, *head.widths), head.widths, strict=False)
-        self.decoder = nn.Sequential(*(layer for step in steps for layer in conv_bn_relu(*step)))
+        self.decoder = nn.Sequential(*(conv_bn_relu(*step) for step in steps))
         self.transform = GridTransform(config, head)
         hidden = max(last // 2, 1)
         self.classifiers = nn.ModuleList(
-            conv_bn_relu(last, hidden).append(nn.Conv2d(hidden, 1, 1)) for _ in head.classes
+            nn.Sequential(conv_bn_relu(last, hidden), nn.Conv2d(hidden, 1, 1)) for _ in head.classes
         )
 
     def forward(self, bev: Tensor) -> Tensor:
-        # `project` of the joined branches, a branch at a time: joined, they would take gigabytes.
-        conv = self.project[0]
+        # This is `project` of the joined branches, taken a branch at a time. Joined, they would fill gigabytes.
+        conv = self.project.conv
         *weights, pooled_weight = conv.get_parameter("weight").chunk(len(self.branches) + 1, dim=1)
         x = F.conv2d(self.pooled(_global_mean(bev)), pooled_weight, conv.get_parameter("bias"))
         for branch, weight in zip(self.branches, weights, strict=True):

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bevperc.models.attention import Attention
+from bevperc.models.layers.attention import Attention
 from bevperc.models.sparse4d.bank import Bank
 from bevperc.models.sparse4d.products import JoinedLinears
 from bevperc_plugins import attend

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bevperc.config import Sparse4DConfig
 from bevperc.models.base import State
 from bevperc.models.sparse4d import anchors
+from bevperc.models.sparse4d.config import Sparse4DConfig
 from bevperc.tensors import TensorSpec
 
 

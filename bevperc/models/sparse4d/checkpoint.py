@@ -5,8 +5,8 @@ import re
 import torch
 from torch import Tensor
 
-from bevperc.config import Sparse4DConfig
 from bevperc.errors import CheckpointError
+from bevperc.models.sparse4d.config import Sparse4DConfig
 from bevperc.tensors import Tensors
 
 # Upstream keeps all decoder layers in one flat list, seven modules to a layer, less the first three.

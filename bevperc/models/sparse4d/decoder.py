@@ -6,12 +6,13 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from bevperc.config import Sparse4DConfig
-from bevperc.models.attention import Attention
 from bevperc.models.base import RowSet, Stage
+from bevperc.models.layers.attention import Attention
+from bevperc.models.layers.indices import divide
 from bevperc.models.sparse4d import anchors
 from bevperc.models.sparse4d.attention import AddedAttention, JoinedAttention, Widening
 from bevperc.models.sparse4d.bank import Bank, bank_state
+from bevperc.models.sparse4d.config import Sparse4DConfig
 from bevperc.models.sparse4d.layers import (
     Aggregation,
     AnchorEncoder,
@@ -73,12 +74,11 @@ class Decoder(Stage):
     first_points: Tensor
     first_logits: Tensor
     pixels_to_unit: Tensor
-    exact = ("anchor", "first_points", "pixels_to_unit")
+    keep_fp32 = ("anchor", "first_points", "pixels_to_unit")
 
     def __init__(self, config: Sparse4DConfig) -> None:
         super().__init__()
         self.config = config
-        self.tracks = config.tracks
         state = bank_state(config)
         self.inputs = ("features", "projections", "seconds", "previous_to_current", "bank_filled", *state)
         self.outputs = (*box_outputs(config), *(entry.output for entry in state.values()))
@@ -96,7 +96,7 @@ class Decoder(Stage):
         self.layers = nn.ModuleList([Layer(config), *(TemporalLayer(config) for _ in range(config.layers - 1))])
         self.first_classes = score_head(width, classes)
         self.last_classes = score_head(width, classes)
-        if self.tracks:
+        if config.tracks:
             self.quality = score_head(width, 2)
         rows, columns = config.images.input_size
         self.register_buffer("pixels_to_unit", 1 / torch.tensor([[columns], [rows], [1]]), persistent=False)
@@ -114,7 +114,8 @@ class Decoder(Stage):
 
     def forward(
         self,
-        pyramid: Tensor,
+        *,
+        features: Tensor,
         projections: Tensor,
         seconds: Tensor,
         previous_to_current: Tensor,
@@ -122,16 +123,16 @@ class Decoder(Stage):
         bank_features: Tensor,
         bank_anchors: Tensor,
         bank_confidences: Tensor,
-        *tracking: Tensor,
-    ) -> tuple[Tensor, ...]:
+        **tracking: Tensor,
+    ) -> dict[str, Tensor]:
+        config = self.config
         # v3 swaps sine and cosine on every frame; the weights were trained that way.
-        carried = anchors.carry_forward(bank_anchors, seconds, previous_to_current, swap_yaw=self.tracks)
-        bank_features = bank_features.to(pyramid.dtype)
+        carried = anchors.carry_forward(bank_anchors, seconds, previous_to_current, swap_yaw=config.version == 3)
+        bank_features = bank_features.to(features.dtype)
         bank = Bank(bank_filled, bank_features, carried, bank_confidences)
         bank_values = self.widening.fc_before(bank_features) if self.widening else bank_features
-        interval = torch.where(seconds == 0, self.config.default_interval, seconds)
-        to_unit, camera_logits = projections * self.pixels_to_unit, self.camera_logits(projections)
-        views = [Views(pyramid, to_unit, camera_logits[index]) for index in range(len(self.layers))]
+        interval = torch.where(seconds == 0, config.default_interval, seconds)
+        views = self._views(features, projections)
 
         first, *later = self.layers
         aim = self.first_points, self.first_logits
@@ -146,19 +147,37 @@ class Decoder(Stage):
 
         logits = self.last_classes(feature).float()
         confidence = logits.amax(1).sigmoid()
-        kept_confidences, kept = bank.keep(confidence, self.config.confidence_decay)
-        next_bank = feature.index_select(0, kept).float(), anchor.index_select(0, kept), kept_confidences
+        kept_confidences, kept = bank.keep(confidence, config.confidence_decay)
+        outputs = {
+            "next_bank_features": feature.index_select(0, kept).float(),
+            "next_bank_anchors": anchor.index_select(0, kept),
+            "next_bank_confidences": kept_confidences,
+        }
+        if not config.tracks:  # An instance can give a box under several labels.
+            scores, pairs = logits.sigmoid().flatten().topk(config.boxes)
+            best, labels = divide(pairs, len(config.classes))
+            return outputs | {
+                "boxes": anchors.to_boxes(anchor.index_select(0, best)),
+                "scores": scores,
+                "labels": labels,
+            }
 
-        if not self.tracks:  # An instance can give a box under several labels.
-            scores, pairs = logits.sigmoid().flatten().topk(self.config.boxes)
-            classes = logits.shape[1]
-            boxes = anchors.to_boxes(anchor.index_select(0, pairs // classes))
-            return boxes, scores, pairs % classes, *next_bank
-
-        bank_ids, counter = tracking
-        ids, counter = bank.identify(bank_ids, counter, len(anchor))
-        class_scores, best = confidence.topk(self.config.boxes)
+        ids, counter = bank.identify(tracking["bank_ids"], tracking["id_counter"], len(anchor))
+        class_scores, best = confidence.topk(config.boxes)
         centerness = self.quality((feature + embedding).index_select(0, best))[:, 0].float().sigmoid()
-        boxes, labels = anchors.to_boxes(anchor.index_select(0, best)), logits.index_select(0, best).argmax(1)
-        found = boxes, class_scores * centerness, labels, class_scores, ids.index_select(0, best)
-        return *found, *next_bank, ids.index_select(0, kept), counter
+        return outputs | {
+            "boxes": anchors.to_boxes(anchor.index_select(0, best)),
+            "scores": class_scores * centerness,
+            "labels": logits.index_select(0, best).argmax(1),
+            "class_scores": class_scores,
+            "track_ids": ids.index_select(0, best),
+            "next_bank_ids": ids.index_select(0, kept),
+            "next_id_counter": counter,
+        }
+
+    def _views(self, features: Tensor, projections: Tensor) -> list[Views]:
+        """What each layer knows of the cameras. A masked one has a projection of zeros, which sees nothing."""
+        is_live = projections.flatten(1).abs().amax(1, keepdim=True) > 0
+        share = (is_live.float().sum(0) / (self.config.trained_cameras or len(projections))).to(features.dtype)
+        to_unit, logits = projections * self.pixels_to_unit, self.camera_logits(projections, is_live)
+        return [Views(features, to_unit, logits[index], share) for index in range(len(self.layers))]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from bevperc.config import Sparse4DConfig
 from bevperc.models.sparse4d import anchors
+from bevperc.models.sparse4d.config import Sparse4DConfig
 from bevperc.models.sparse4d.image_encoder import FIRST_STRIDE, LEVELS
 from bevperc.models.sparse4d.products import BatchedMlps, JoinedLinears
 from bevperc_plugins import deformable_aggregate
@@ -63,13 +63,14 @@ class Views(NamedTuple):
     pyramid: Tensor
     projections: Tensor  # Onto an image that spans 0 to 1.
     logits: Tensor
+    live_share: Tensor  # The cameras that are not masked, as a share of those that training had.
 
 
 class Aggregation(nn.Module):
     """Gathers image features from key points around each anchor."""
 
     fix_scale: Tensor
-    exact = ("fix_scale",)
+    keep_fp32 = ("fix_scale",)
     folded_away = ("camera_encoder",)  # Into `CameraLogits`.
 
     def __init__(self, config: Sparse4DConfig) -> None:
@@ -95,7 +96,8 @@ class Aggregation(nn.Module):
         sampled = deformable_aggregate(
             views.pyramid, points, views.projections, instance_logits, camera_logits, **self.first_level
         )
-        return torch.cat([self.output_proj(sampled), feature], dim=1)
+        # The softmax spans the live cameras alone. In training, the others took their share of it too.
+        return torch.cat([self.output_proj(sampled * views.live_share), feature], dim=1)
 
 
 class CameraLogits(nn.Module):
@@ -112,10 +114,9 @@ class CameraLogits(nn.Module):
         weights = torch.stack([each.weights_fc.weight.T for each in aggregations])
         self.register_buffer("weights", weights, persistent=False)
 
-    def forward(self, projections: Tensor) -> Tensor:
+    def forward(self, projections: Tensor, is_live: Tensor) -> Tensor:
         logits = self.encoders(projections.flatten(1)) @ self.weights
-        # A masked camera's projection is zero, so it sees nothing. Nor may it take weight from the others.
-        return logits.where(projections.flatten(1).abs().amax(1, keepdim=True) > 0, MASKED)
+        return logits.where(is_live, MASKED)
 
 
 class FeedForward(nn.Module):
@@ -139,7 +140,7 @@ class FeedForward(nn.Module):
 
 
 class Refinement(nn.Module):
-    exact = ("scale",)
+    keep_fp32 = ("scale",)
 
     def __init__(self, width: int) -> None:
         super().__init__()

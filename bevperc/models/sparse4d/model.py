@@ -3,16 +3,18 @@
 from collections.abc import Mapping
 
 import numpy as np
+import onnx
 from torch import Tensor
 
-from bevperc.config import Sparse4DConfig
 from bevperc.frame import Camera, Frame
 from bevperc.models.base import Feed, Model, Motion, Preparation, Stage
-from bevperc.models.images import ResizeImages, projection
+from bevperc.models.layers.images import ResizeImages, projection
 from bevperc.models.sparse4d import checkpoint
 from bevperc.models.sparse4d.bank import bank_state
+from bevperc.models.sparse4d.config import Sparse4DConfig
 from bevperc.models.sparse4d.decoder import Decoder, box_outputs
 from bevperc.models.sparse4d.image_encoder import ImageEncoder
+from bevperc.models.sparse4d.migration import scale_by_live_cameras
 from bevperc.result import Boxes, Result
 from bevperc.tensors import Tensors, TensorSpec
 
@@ -61,6 +63,10 @@ class Sparse4D(Model):
 
     def adapt_checkpoint(self, weights: Tensors) -> dict[str, Tensor]:
         return checkpoint.adapt_checkpoint(self.config, weights)
+
+    def upgrade_graph(self, stage: str, graph: onnx.ModelProto, format_version: int) -> None:
+        if (stage, format_version) == ("decoder", 1):
+            scale_by_live_cameras(graph)
 
     def finish(self, results: Mapping[str, np.ndarray]) -> Result:
         order = np.argsort(-results["scores"], kind="stable")

@@ -45,7 +45,7 @@ class BatchedMlps(nn.Module):
     biases: Tensor
     scale: Tensor
     shift: Tensor
-    exact = ("first_weight", "first_bias")  # The input is metres or pixels, which fp16 would blur or overflow.
+    keep_fp32 = ("first_weight", "first_bias")  # The input is metres or pixels, which fp16 would blur or overflow.
 
     def __init__(self, stacks: Sequence[nn.Sequential], starts: Sequence[int], inputs: int) -> None:
         super().__init__()

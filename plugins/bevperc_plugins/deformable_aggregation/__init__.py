@@ -1,4 +1,4 @@
-"""Sparse4D's deformable aggregation, with its projection and softmax fused in.
+"""Deformable aggregation over several cameras' feature pyramids, with its projection and softmax fused in.
 
     features         [cameras, pixels, channels]        fp32 or fp16: the pyramid, level after level
     points           [instances, points, 3]             fp32

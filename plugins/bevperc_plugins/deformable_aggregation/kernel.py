@@ -10,7 +10,7 @@ from bevperc_plugins.projection.kernel import transform
 MIN_DEPTH = tl.constexpr(reference.MIN_DEPTH)
 # For the published 16 x 256 tile, that is four warps in fp16, which an H100 ran fastest, and eight in fp32.
 TILE_BYTES_PER_WARP = 2048
-FEWEST_WARPS, MOST_WARPS = 4, 16
+MIN_WARPS, MAX_WARPS = 4, 16
 
 
 @triton.jit
@@ -118,5 +118,5 @@ def launch(*tensors: Tensor, height: int, width: int) -> None:
         POINT_BLOCK=point_block,
         GROUP_BLOCK=group_block,
         WIDTH_BLOCK=width_block,
-        num_warps=min(max(tile_bytes // TILE_BYTES_PER_WARP, FEWEST_WARPS), MOST_WARPS),
+        num_warps=min(max(tile_bytes // TILE_BYTES_PER_WARP, MIN_WARPS), MAX_WARPS),
     )

@@ -5,13 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 TABLE_BITS = 19  # So that the table stays in a cache.
-FEWEST_HALVINGS = 5
+MIN_HALVINGS = 5
 
 
 def search(keys: Tensor, wanted: Tensor) -> Tensor:
     """How many keys are below each wanted one."""
     highest = max(int(wanted.max()), 0)
-    halvings = max(highest.bit_length() - TABLE_BITS, FEWEST_HALVINGS)
+    halvings = max(highest.bit_length() - TABLE_BITS, MIN_HALVINGS)
     sizes = (keys.clamp(max=highest) >> halvings).bincount(minlength=(highest >> halvings) + 1)
     firsts, flat = F.pad(sizes.cumsum(0, dtype=torch.int32), (1, 0)), wanted.flatten()
     position = firsts.index_select(0, flat.clamp(min=0) >> halvings)

@@ -23,3 +23,13 @@ def voxelize(points: Tensor, usable: Tensor, corner: Tensor, size: Tensor, grid:
     corner, size  [3]              fp32: the grid's lowest corner, and a voxel's size
     """
     return module_for(__name__, points.device).voxelize(points.contiguous(), usable, corner, size, grid)
+
+
+def gather_voxel_points(
+    points: Tensor, usable: Tensor, corner: Tensor, size: Tensor, grid: VoxelGrid
+) -> tuple[Sites, Tensor, Tensor]:
+    """The same voxels with their points, `[1 + max_voxels, points_per_voxel, columns]`, and how many each has.
+
+    Where there is no site or no point, both are zero.
+    """
+    return module_for(__name__, points.device).gather_points(points.contiguous(), usable, corner, size, grid)

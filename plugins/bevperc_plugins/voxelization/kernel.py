@@ -121,15 +121,33 @@ def mean_kernel(
 def voxelize(
     points: Tensor, usable: Tensor, corner: Tensor, size: Tensor, grid: VoxelGrid
 ) -> tuple[BitmapSites, Tensor]:
+    sites, members = _find_members(points, usable, corner, size, grid)
+    means = points.new_empty(len(members), points.shape[1])
+    mean_kernel[grid_of(means.numel())](means, members, points, *members.shape, points.shape[1])
+    return sites, means
+
+
+def gather_points(
+    points: Tensor, usable: Tensor, corner: Tensor, size: Tensor, grid: VoxelGrid
+) -> tuple[BitmapSites, Tensor, Tensor]:
+    sites, members = _find_members(points, usable, corner, size, grid)
+    filled = members != NO_POINT.value
+    gathered = points.index_select(0, (members * filled).flatten()).view(*members.shape, -1)
+    return sites, gathered.where(filled[..., None], 0.0), filled.sum(1, dtype=torch.int32)
+
+
+def _find_members(
+    points: Tensor, usable: Tensor, corner: Tensor, size: Tensor, grid: VoxelGrid
+) -> tuple[BitmapSites, Tensor]:
+    """The sites, and the index of the point in each of their slots."""
     keys, bits = points.new_empty(len(points), dtype=torch.int32), no_bits(grid.shape, points.device)
     meet_kernel[grid_of(len(points))](keys, bits, points, usable, corner, size, *points.shape, grid.cells, grid.shape)
     kept, needed = _first_met(keys, counted(bits), grid)
 
     members = keys.new_full((grid.max_voxels + 1, grid.points_per_voxel), NO_POINT.value)
-    site_keys, means = keys.new_empty(grid.max_voxels), points.new_empty(len(members), points.shape[1])
+    site_keys = keys.new_empty(grid.max_voxels)
     members_kernel[grid_of(len(points))](members, site_keys, keys, *kept, len(points), grid.points_per_voxel)
-    mean_kernel[grid_of(means.numel())](means, members, points, *members.shape, points.shape[1])
-    return BitmapSites(grid.shape, grid.max_voxels, site_keys, needed.clamp(max=grid.max_voxels), needed, kept), means
+    return BitmapSites(grid.shape, grid.max_voxels, site_keys, needed.clamp(max=grid.max_voxels), needed, kept), members
 
 
 def _first_met(keys: Tensor, met: Bitmap, grid: VoxelGrid) -> tuple[Bitmap, Tensor]:

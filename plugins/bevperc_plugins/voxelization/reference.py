@@ -1,7 +1,6 @@
 """The oracle for the kernels, and the CPU path: a stable sort brings each voxel's points together, in order."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from bevperc_plugins.capacity import pad_rows
@@ -12,6 +11,24 @@ from bevperc_plugins.voxelization import VoxelGrid
 def voxelize(
     points: Tensor, usable: Tensor, corner: Tensor, size: Tensor, grid: VoxelGrid
 ) -> tuple[SortedSites, Tensor]:
+    sites, members, sizes = _gather(points, usable, corner, size, grid)
+    return sites, _at_capacity(members.sum(1) / sizes[:, None].clamp(min=1), grid)
+
+
+def gather_points(
+    points: Tensor, usable: Tensor, corner: Tensor, size: Tensor, grid: VoxelGrid
+) -> tuple[SortedSites, Tensor, Tensor]:
+    sites, members, sizes = _gather(points, usable, corner, size, grid)
+    return sites, _at_capacity(members, grid), _at_capacity(sizes, grid)
+
+
+def _at_capacity(rows: Tensor, grid: VoxelGrid) -> Tensor:
+    return pad_rows(torch.cat([torch.zeros_like(rows[:1]), rows]), grid.max_voxels + 1)
+
+
+def _gather(
+    points: Tensor, usable: Tensor, corner: Tensor, size: Tensor, grid: VoxelGrid
+) -> tuple[SortedSites, Tensor, Tensor]:
     x, y, z = ((points[:, :3] - corner) / size).floor().int().T
     # Rounding can put a point in range one cell too far.
     usable = usable & (x < grid.cells[0]) & (y < grid.cells[1]) & (z < grid.cells[2])
@@ -25,9 +42,6 @@ def voxelize(
     belongs = real[:, None] & (members < len(keys))
     members = members.clamp(max=len(keys) - 1)
     belongs &= keys[members] == keys[starts, None]
-    sums = points[order[members]].where(belongs[..., None], 0.0).sum(1)
-    means = sums / belongs.sum(1, keepdim=True).clamp(min=1)
-
     count = count.clone()  # A copy, since TensorRT wants its address aligned.
     sites = SortedSites(grid.shape, grid.max_voxels, keys[starts].where(real, NO_SITE), count, voxels_so_far[-1:])
-    return sites, pad_rows(F.pad(means, (0, 0, 1, 0)), grid.max_voxels + 1)
+    return sites, points[order[members]].where(belongs[..., None], 0.0), belongs.sum(1, dtype=torch.int32)

@@ -33,7 +33,9 @@ def test_no_points_and_none_in_range_give_the_same_defined_result(engine, frame)
     on_and_past_the_borders = np.array([[10, 0, 0, 1, 0], [-6, 0, 0, 1, 0], [0, 0, 3, 1, 0], [1e30, 0, 0, 1, 0]])
     outside = engine.run(replace(frame, points=on_and_past_the_borders))
     assert_identical(empty.map, outside.map)
-    assert empty.warnings == outside.warnings == ()
+    assert [(warning.kind, warning.sensor) for warning in empty.warnings + outside.warnings] == [
+        ("no_points", "lidar")
+    ] * 2
     assert not np.array_equal(empty.map.probabilities, with_points.map.probabilities)
     with use("reference"):
         assert_close(empty, engine.run(replace(frame, points=np.empty((0, 5), np.float32))))
@@ -43,13 +45,19 @@ def test_generated_frames_fit_the_capacities(engine, fusion_bundle):
     assert {engine.run(frame).warnings for frame in frames_for(fusion_bundle, 10)} == {()}
 
 
-def test_a_million_points_are_cut_aloud_and_the_next_frame_is_right(engine, frame):
+def test_our_own_capacities_refuse_a_frame_and_the_next_is_right(engine, frame):
     before = engine.run(frame)
-    points, voxels, sites, *_ = engine.run(replace(frame, points=everywhere(1_000_000))).warnings
-    assert points == "The last 998000 of 1000000 points in range were dropped. Raise max_points."
-    assert voxels.endswith("voxels were dropped. Raise lidar.max_voxels.")
-    assert sites.endswith("Raise lidar.site_capacity[0].")
+    with pytest.raises(FrameError, match=r"1000000 points in range.* `max_points: 1250000`"):
+        engine.run(replace(frame, points=everywhere(1_000_000)))
+    with pytest.raises(FrameError, match=r"room for \[320, .* `lidar: {site_capacity: \[4\.\d"):
+        engine.run(replace(frame, points=everywhere(2000)))
     assert_identical(before.boxes, engine.run(frame).boxes)
+
+
+def test_voxels_past_trainings_own_limit_are_dropped_aloud(engine, frame):
+    (warning,) = engine.run(replace(frame, points=everywhere(2000) * [0.1, 0.1, 0.1, 1, 1])).warnings
+    assert (warning.kind, warning.sensor) == ("voxels_dropped", "lidar")
+    assert warning.endswith("Raise lidar.max_voxels.")
 
 
 def test_points_out_of_range_do_not_use_up_the_capacity(engine, frame):
@@ -59,7 +67,7 @@ def test_points_out_of_range_do_not_use_up_the_capacity(engine, frame):
 
 
 def test_both_ways_of_building_tables_cut_the_same(engine, frame):
-    frame.points = everywhere(3000)
+    frame.points = everywhere(2000) * [0.1, 0.1, 0.1, 1, 1]
     with use("reference"):
         at_capacity = engine.run(frame)
     assert_close(at_capacity, engine.run(frame))

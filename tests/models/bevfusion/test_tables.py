@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bevperc import Camera
-from bevperc.generated import LOOKING_ALONG_Y
 from bevperc.models.bevfusion.lift import camera_matrices, frustum_axes, view_table
 from bevperc.models.bevfusion.preparation import PoolIndex
-from bevperc.models.bevfusion.voxels import STRIDED, SUBMANIFOLD
-from bevperc.models.images import projection
+from bevperc.models.bevfusion.voxels import SUBMANIFOLD, strided_windows
+from bevperc.models.generated import LOOKING_ALONG_Y
+from bevperc.models.layers.images import projection
 from bevperc_plugins import VoxelGrid, draw_depths, sparse_convolve, use, voxelize
 from tests.helpers import fusion_config
 
@@ -30,7 +30,7 @@ def place(request, device):
 @settings(max_examples=15)
 @given(
     shape=st.tuples(st.integers(1, 7), st.integers(1, 7), st.integers(3, 7)),
-    window=st.sampled_from([SUBMANIFOLD, *STRIDED]),
+    window=st.sampled_from([SUBMANIFOLD, *strided_windows(fusion_config().lidar)]),
     density=st.sampled_from([0, 0.05, 0.3, 1]),
     seed=st.integers(0, 99),
 )
@@ -81,7 +81,7 @@ def test_voxels_are_those_of_visiting_points_in_order(place, count, limit, seed)
 def test_each_frustum_point_lands_in_its_cell_of_an_off_centre_grid(place):
     config = fusion_config(cameras=["only"])
     index = PoolIndex(config).to(place)(torch.from_numpy(camera_matrices([CAMERA])).to(place))
-    order, ends = (tensor.cpu() for tensor in index)
+    order, ends = (tensor.cpu() for tensor in index.values())
     actual = np.empty(len(order), int)
     actual[order] = np.searchsorted(ends, np.arange(len(order)), side="right")
 

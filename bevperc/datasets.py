@@ -1,0 +1,6 @@
+"""The public names of the readers in `sources`."""
+
+from bevperc.sources.nuscenes import NuScenes
+from bevperc.sources.recording import Recording
+
+__all__ = ["NuScenes", "Recording"]

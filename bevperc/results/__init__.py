@@ -1,0 +1,1 @@
+"""The results folder, which `run` writes and `eval` reads."""

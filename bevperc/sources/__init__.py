@@ -1,0 +1,1 @@
+"""Where frames come from, behind the contract in `base`."""

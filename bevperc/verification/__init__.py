@@ -1,0 +1,1 @@
+"""Comparing a backend with plain fp32 PyTorch."""
