@@ -47,6 +47,7 @@ class Reading:
         self.replaced: list[Blocker] = []  # Those for which the user's settings stand in.
         self.assumed: list[str] = []
         self.ignored: list[str] = []
+        self.is_replaced = False  # Whether the user states the part that is being read.
 
     def states(self, setting: str) -> bool:
         return look_up(self.own, setting, ABSENT) is not ABSENT
@@ -58,6 +59,7 @@ class Reading:
     @contextmanager
     def part(self, setting: str, *sections: _Part | None) -> Iterator[None]:
         """Reads `sections` for our `setting`. If they are unreadable, that blocks unless the user states it."""
+        outer, self.is_replaced = self.is_replaced, self.states(setting)
         try:
             yield
         except Unreadable as error:
@@ -67,6 +69,8 @@ class Reading:
                 self.replaced.append(error.blocker)
             else:
                 self.block(error.blocker.reason, error.blocker.remedy, certain=error.blocker.certain)
+        finally:
+            self.is_replaced = outer
 
     def refusal(self, source: str | None) -> str:
         """Every blocker, and the `extends` file that would lift those that can be lifted."""

@@ -84,10 +84,14 @@ class Section:
         return _plain_name(same_as.get(name) or same_as.get(_plain_name(name), name))
 
     def type(self, *implemented: str) -> str:
-        if (name := self.class_name()) not in implemented:
-            reason = f"{self.name('type')} is {name!r}, and bevperc implements only {' or '.join(implemented)} there."
-            raise Unreadable(_unknown_class(reason, name, implemented))
-        return name
+        if (name := self.class_name()) in implemented:
+            return name
+        reason = f"{self.name('type')} is {name!r}, and bevperc implements only {' or '.join(implemented)} there."
+        blocker = _unknown_class(reason, name, implemented)
+        if not blocker.remedy or self.reading.is_replaced:
+            raise Unreadable(blocker)
+        self.reading.block(blocker.reason, blocker.remedy)
+        return blocker.remedy["training"]["same_as"][name]  # Reading on as that class finds the other blockers now.
 
     def defaults(self, **implemented: object) -> None:
         """We implement these settings only at these values, which are also the training code's defaults."""

@@ -28,6 +28,10 @@ def check_against_stored(loaded: Loaded, text: str) -> None:
     reading = Reading(reduce(merged, loaded.changes, about_training))
     try:
         stored = translate(parse_python(text), reading)
+        if any("classes" in (blocker.remedy or ()) for blocker in reading.blockers):  # It has no names, so ours count.
+            stored = translate(
+                parse_python(text), reading := Reading(reading.own | {"classes": [*loaded.config.classes]})
+            )
     except ConfigError as error:
         logger.warning("The config in the checkpoint cannot be read, so yours was not compared with it. %s", error)
         return

@@ -34,7 +34,7 @@ def assume_rig(settings: Settings, training: Settings, reading: Reading) -> None
 
     A frame that differs from what is assumed here is refused.
     """
-    if not (settings.get("images") or reading.own.get("images")) or reading.own.get("images", {}) is None:
+    if "images" not in settings or reading.own.get("images", {}) is None:
         return
     kind = look_up(training, "test_dataloader.dataset.type") or look_up(training, "data.test.type")
     is_nuscenes = "nuscenes" in str(kind).lower()
@@ -46,7 +46,7 @@ def assume_rig(settings: Settings, training: Settings, reading: Reading) -> None
             reading.block("It does not name the cameras. Give them here, or with --cameras A,B.", {"cameras": FILL_IN})
     if not (look_up(settings, "images.source_size") or look_up(reading.own, "images.source_size")):
         if is_nuscenes:
-            settings.setdefault("images", {})["source_size"] = NUSCENES_SIZE
+            settings["images"]["source_size"] = NUSCENES_SIZE
             reading.assumed.append("nuScenes' 1600x900 images. For another size, give --image-size.")
         else:
             reading.block(

@@ -20,7 +20,7 @@ from bevperc.models.loading import load_config
 from bevperc.models.weights import random_weights
 from bevperc.tensors import TensorSpec
 from tests.config.training_configs import CLASSES, MIT, MMDET3D, SPARSE4D, changed, dumped, stored_config
-from tests.helpers import assert_close, frames_for
+from tests.helpers import TINY_ALTERNATIVE, assert_close, frames_for, fusion_config
 
 FEATURES = TensorSpec("float32", (1, 12, 40, 24))
 GRID = {"classes": ["soil", "crop"], "x": [-40, 120], "y": [-48, 48], "cell": 4}
@@ -171,3 +171,47 @@ def test_a_config_that_contradicts_the_weights_names_the_setting(farm_bundle, tm
     wrong = changed(config.model_dump() | {"own_head": config.own_head, "checkpoint": config.checkpoint}, path, value)
     with pytest.raises(CheckpointError, match=message):
         export(config.model_validate(wrong), tmp_path / "b")
+
+
+def test_an_own_head_with_only_integer_outputs(tmp_path):
+    node = helper.make_node("ArgMax", ["features"], ["best"], axis=1)
+    inputs = [helper.make_tensor_value_info("features", TensorProto.FLOAT, [1, "c", "x", "y"])]
+    graph = helper.make_graph(
+        [node], "head", inputs, [helper.make_tensor_value_info("best", TensorProto.INT64, list("abcd"))]
+    )
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), tmp_path / "a.onnx")
+    config = fusion_config(
+        lidar=None,
+        detection=None,
+        classes=[],
+        map=None,
+        own_head={"onnx": str(tmp_path / "a.onnx")},
+        camera=TINY_ALTERNATIVE["camera"],
+        decoder=None,
+    )
+    bundle = export(config, tmp_path / "bundle", random_weights=True)
+    assert Engine(bundle, device="cpu").run(frames_for(bundle, 1)[0]).outputs["best"].shape == (1, 1, 16, 24)
+
+
+def test_the_high_resolution_model_from_its_own_training_run(tmp_path):
+    """A finer camera grid than the LiDAR's, no BEV decoder, and the user's own head with our ASPP head's layers."""
+    training = changed(changed(MIT, "model.decoder", None), "model.encoders.camera.vtransform.downsample", 1)
+    scopes = {"input_scope": [[-40, 120, 2], [-48, 48, 2]], "output_scope": [[-30, 30, 1], [-20, 20, 1]]}
+    head = {"type": "EnhancedHead", "aspp_channels": 8, "classes": ["lane"], "grid_transform": scopes}
+    (tmp_path / "configs.yaml").write_text(yaml.safe_dump(changed(training, "model.heads", {"map": head})))
+    rig = {"cameras": ["a"], "source_size": (70, 130)}
+    with pytest.raises(ConfigError, match=r"(?s)resample: true.*own_head"):
+        load_config(tmp_path / "configs.yaml", **rig)
+    mine = {"extends": "configs.yaml", "lidar": {"resample": True}}
+    (tmp_path / "own.yaml").write_text(yaml.safe_dump(mine | {"own_head": {"onnx": "a.onnx", "replaces": "heads.map"}}))
+    assert load_config(tmp_path / "own.yaml", **rig).bev_shape == (80, 48)
+
+    mine |= {
+        "map": {"type": "aspp", "widths": [8, 8, 4, 4]},
+        "rename_weights": {"heads.map.aspp.": "heads.map.branches."},
+    }
+    (tmp_path / "mine.yaml").write_text(yaml.safe_dump(mine))
+    weights = random_weights(create_model(load_config(tmp_path / "mine.yaml", **rig)))
+    torch.save({key.replace(".branches.", ".aspp."): value for key, value in weights.items()}, tmp_path / "latest.pth")
+    bundle = export(tmp_path / "mine.yaml", tmp_path / "bundle", checkpoint=tmp_path / "latest.pth", **rig)
+    assert Engine(bundle, device="cpu").run(frames_for(bundle, 1)[0]).map.probabilities.shape == (1, 60, 40)

@@ -6,6 +6,7 @@ the original programs' outputs.
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import fields
@@ -15,7 +16,7 @@ import pytest
 import torch
 
 from bevperc import Boxes, Engine
-from tests.helpers import ROOT, assert_one_renaming, drive_modules, match
+from tests.helpers import ROOT, assert_one_renaming, drive_modules, match, run_modules
 from tests.stored.cases import CASES, FRAMES, drive, stored_file, weights_for
 
 RELEASE = "022248f"
@@ -62,3 +63,16 @@ def test_a_bundle_that_the_release_exported_still_runs(name, released, tmp_path)
     for backend in ("onnxruntime", "torch"):
         with Engine(bundle, backend, device="cpu") as engine:
             assert_as_stored(name, engine.run_all(drive(config)))
+            frame = next(drive(config))
+            frame.cameras[config.cameras[0]] = None  # The release's graphs have to be upgraded for this.
+            match(run_modules(config, frame, weights_for(config)).boxes, engine.stream().run(frame).boxes)
+
+
+@pytest.mark.long
+def test_the_releases_recordings_and_results_still_open(released, bevperc, tmp_path):
+    released("demo", "--out", tmp_path / "demo", "--frames", "6")
+    for model in ("bevfusion-demo", "sparse4d-demo"):
+        assert "mAP" in bevperc("eval", f"demo/results/{model}", "--recording", "demo/drive")
+        shutil.copytree(tmp_path / "demo/results" / model, tmp_path / model)
+        bevperc("run", f"demo/{model}", "--recording", "demo/drive", "--out", model, "--device", "cpu")
+        assert "Passed" in bevperc("eval", model, "--against", f"{model}/earlier", "--tolerance", 0.001)

@@ -33,7 +33,9 @@ class BoxGrid(nn.Module):
     def __init__(self, config: BevFusionConfig) -> None:
         super().__init__()
         cells = torch.cartesian_prod(*map(torch.arange, config.bev_shape))
-        cell_size, corner = torch.tensor(config.bev_cell), torch.tensor([config.range.x[0], config.range.y[0]])
+        assert config.detection
+        cell_size = torch.tensor(config.detection.cell or config.bev_cell)
+        corner = torch.tensor([config.range.x[0], config.range.y[0]])
         for name, value in (("cells", cells), ("cell_size", cell_size), ("corner", corner)):
             self.register_buffer(name, value.float(), persistent=False)
 

@@ -35,6 +35,7 @@ class NmsCluster(Strict):
 class TransFusionConfig(Strict):
     type: Literal["transfusion"]
     box_range: Range
+    cell: tuple[Positive, Positive] | None = None  # In decoding a box. By default, the BEV map's own.
     velocity: bool = True
     width: Width = 128
     heads: Count = 8
@@ -71,6 +72,7 @@ class CenterTask(Strict):
 class CenterHeadConfig(Strict):
     type: Literal["center"]
     box_range: Range
+    cell: tuple[Positive, Positive] | None = None  # In decoding a box. By default, the BEV map's own.
     velocity: bool = True
     tasks: Annotated[tuple[CenterTask, ...], Field(min_length=1)]
     width: Width = 64

@@ -27,7 +27,7 @@ def read_training(model: Section, dataset: Section) -> Settings:
     # Only v3's code base packs its frames with `Collect`, and it decouples attention by default.
     version = 3 if steps.pop("Collect", None) or "decouple_attn" in head else 2
     width = _neck(model.section("img_neck"))
-    settings: Settings = {"version": version, "width": width}
+    settings: Settings = {"version": version, "width": width, "images": {}}
     with reading.part("backbone", backbone := model.section("img_backbone")):
         settings["backbone"] = read_resnet(backbone)
         backbone.defaults(out_indices=[0, 1, 2, 3])

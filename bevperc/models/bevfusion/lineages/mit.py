@@ -72,7 +72,9 @@ def read_config(model: Section, dataset: Section) -> Settings:
     reading, encoders = model.reading, model.section("encoders")
     decoder, heads = model.optional("decoder"), model.section("heads", {})
     camera, lidar = encoders.optional("camera"), encoders.optional("lidar")
-    encoders.defaults(radar=None)
+    if radar := encoders.optional("radar"):
+        reading.block(f"{radar.path} is a radar branch, which bevperc does not implement.", certain=True)
+        radar.abandon()
     parts = Parts(
         camera=(camera.section("backbone"), camera.section("neck"), camera.section("vtransform")) if camera else None,
         lidar=(lidar, lidar.section("voxelize"), lidar.section("backbone")) if lidar else None,

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from bevperc.config.fields import Settings, look_up
+from bevperc.config.fields import Settings, Width, look_up
 from bevperc.config.reading import Reading
-from bevperc.config.section import Pipeline, Section, close
+from bevperc.config.section import Pipeline, Section
 from bevperc.models.bevfusion.training_parts.encoders import read_camera, read_decoder, read_lidar
 from bevperc.models.bevfusion.training_parts.grid import Box, Grid, as_range
 from bevperc.models.bevfusion.training_parts.heads import read_detection, read_map
@@ -44,18 +44,26 @@ def read_parts(parts: Parts, steps: Pipeline, reading: Reading) -> Settings:
     if "decoder" not in settings or reading.states("decoder"):
         grid = None  # Its cells are no longer known, so the heads cannot be held to them.
     if parts.detection:
-        with reading.part("classes", parts.detection):
-            owner, key = parts.classes
-            settings["classes"] = owner.get(key, list[str], ours="classes")
-        if "classes" in settings:
-            if reading.states("classes") and isinstance(own := reading.own["classes"], list):
-                settings["classes"] = own  # The head's other settings then go by the user's names.
-            with reading.part("detection.type", parts.detection):
-                settings["detection"] = read_detection(parts.detection, parts.head_type, grid, settings["classes"])
+        settings["classes"] = _read_classes(parts, reading)
+        with reading.part("detection.type", parts.detection):
+            settings["detection"] = read_detection(parts.detection, parts.head_type, grid, settings["classes"])
     if parts.map:
         with reading.part("map", parts.map):
             settings["map"] = read_map(parts.map, grid)
     return settings
+
+
+def _read_classes(parts: Parts, reading: Reading) -> list[str]:
+    """The user's names come first, so that the head's other settings go by them."""
+    (owner, key), head, classes = parts.classes, parts.detection, None
+    with reading.part("classes"):
+        classes = owner.get(key, list[str], ours="classes")
+    if classes is not None:
+        return list(map(str, own)) if isinstance(own := reading.own.get("classes"), list) else classes
+    # Without names there is no export, but the head can still be read for its other blockers.
+    assert head
+    in_tasks = sum(map(len, head.get("tasks", list[list[str]], [])))
+    return list(map(str, range(head.get("num_classes", Width, in_tasks))))
 
 
 def _read_encoders(parts: Parts, steps: Pipeline, reading: Reading, settings: Settings) -> Grid | None:
@@ -73,10 +81,10 @@ def _read_encoders(parts: Parts, steps: Pipeline, reading: Reading, settings: Se
             settings["images"] = read_images(steps, parts.camera[2], settings.get("camera"))
     if lidar_grid and camera_grid:
         lidar_grid.check_corners(camera_grid.source, camera_grid.low, camera_grid.high)
-        if not (close(lidar_grid.cell, camera_grid.cell) or reading.states("lidar.resample")):
+        if lidar_grid.shape != camera_grid.shape and not reading.states("lidar.resample"):
             reading.block(
-                f"{camera_grid.source} gives BEV cells of {camera_grid.cell}, but {lidar_grid.source} gives "
-                f"{lidar_grid.cell}. Set lidar.resample only if training resized the LiDAR's map bilinearly.",
+                f"{camera_grid.source} gives a BEV map of {camera_grid.shape}, but {lidar_grid.source} gives "
+                f"{lidar_grid.shape}. Set lidar.resample only if training resized the LiDAR's map bilinearly.",
                 {"lidar": {"resample": True}},
             )
     if grid := lidar_grid or camera_grid:

@@ -66,6 +66,8 @@ def _sparse_encoder(encoder: Section, grid: Grid, cells: list[int]) -> Settings:
 
 def _pillars(encoder: Section, grid: Grid, size: tuple[float, ...], cells: list[int]) -> Settings:
     net, scatter = encoder.section("pts_voxel_encoder"), encoder.section("pts_middle_encoder")
+    # A config that inherits from a voxel model keeps these, and the pillar encoder discards them.
+    encoder.ignore("block_type", "encoder_channels", "encoder_paddings", "order", "output_channels", "sparse_shape")
     net.type("PillarFeatureNet")
     scatter.type("PointPillarsScatter")
     # Of these, only the pillars' centres are made.
@@ -94,6 +96,7 @@ def read_camera(backbone: Section, neck: Section, lift: Section) -> tuple[Settin
     else:
         backbone.ignore("out_indices")
     camera["lift"] = "lss" if lift.type("LSSTransform", "DepthLSSTransform") == "LSSTransform" else "depth-lss"
+    lift.defaults(add_depth_features=False)
     x, y, z, depth = (lift.get(f"{axis}bound", Bound) for axis in "xyzd")
     lift.agree("zbound", [z[2]], "its span, for bevperc to pool into one layer,", [z[1] - z[0]])
     camera |= {

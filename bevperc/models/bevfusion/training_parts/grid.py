@@ -25,6 +25,10 @@ class Grid(NamedTuple):
     def high(self) -> Sequence[float]:
         return self.box[3:5]
 
+    @property
+    def shape(self) -> list[int]:
+        return [round((high - low) / side) for low, high, side in zip(self.low, self.high, self.cell, strict=True)]
+
     def coarser(self, stride: float) -> "Grid":
         return self._replace(cell=[round(side * stride, 9) for side in self.cell])
 

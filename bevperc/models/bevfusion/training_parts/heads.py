@@ -7,10 +7,11 @@ from pydantic import Field
 
 from bevperc.config.fields import Settings, Width, look_up
 from bevperc.config.files import FILL_IN
-from bevperc.config.section import BN, LN, RELU, Section
+from bevperc.config.section import BN, LN, RELU, Section, close
 from bevperc.models.bevfusion.training_parts.grid import Bound, Box, Grid, as_range
 
 AtLeastXY = Annotated[list[float], Field(min_length=2)]
+Sides = Annotated[list[Annotated[float, Field(ge=1e-4)]], Field(min_length=2)]
 Nms = Literal["circle", "rotate"]
 
 BRANCHES = {"height": [1, 2], "dim": [3, 2], "rot": [2, 2]}  # Each one's outputs, and its layers.
@@ -22,10 +23,15 @@ def read_detection(head: Section, transfusion_type: str, grid: Grid | None, clas
     coder, test = head.section("bbox_coder"), head.section("test_cfg")
     coder.type("CenterPointBBoxCoder" if is_center else "TransFusionBBoxCoder")
     corner = coder.get("pc_range", AtLeastXY)[:2]
-    cell = [side * coder.get("out_size_factor", Width) for side in coder.get("voxel_size", AtLeastXY)[:2]]
+    voxel, stride = coder.get("voxel_size", Sides)[:2], coder.get("out_size_factor", Width)
+    if not is_center:
+        stride, position_stride = _strides(test, voxel, stride, grid)
+        _check_position_grid(test, position_stride, grid)
+    cell = [side * stride for side in voxel]
     if grid:
         grid.check_corners(coder.path, corner, grid.high)
-        grid.check("cells", coder.path, cell, grid.cell)
+        if grid._replace(cell=cell).shape != grid.shape:  # A cell that is only rounded otherwise is taken as it is.
+            grid.check("cells", coder.path, cell, grid.cell)
     coder.ignore("code_size")
     test.ignore("pc_range", "voxel_size", "out_size_factor")  # Only the coder's take effect.
     velocity = "vel" in head.get("common_heads", dict[str, list[int]])
@@ -34,13 +40,14 @@ def read_detection(head: Section, transfusion_type: str, grid: Grid | None, clas
     head.defaults(norm_cfg=BN, bias="auto", conv_cfg={"type": "Conv2d" if is_center else "Conv1d"})
     settings = {
         "box_range": as_range(coder.get("post_center_range", Box)),
+        "cell": cell if grid and not close(cell, grid.cell) else None,
         "velocity": velocity,
         "score_threshold": coder.get("score_threshold", float, 0.0),
     }
     if is_center:
         return settings | _center_head(head, coder, test, classes)
     head.agree("num_classes", [head.get("num_classes", int, len(classes))], "the list of classes", [len(classes)])
-    return settings | _transfusion(head, test, grid)
+    return settings | _transfusion(head)
 
 
 def read_stock_peak_test(head: Section | None, settings: Settings) -> None:
@@ -60,16 +67,30 @@ def read_stock_peak_test(head: Section | None, settings: Settings) -> None:
         )
 
 
-def _transfusion(head: Section, test: Section, grid: Grid | None) -> Settings:
-    if (sizes := test.get("grid_size", AtLeastXY, None)) and grid:
-        shape = [size // test.get("out_size_factor", Width) for size in sizes[:2]]
-        cells = [round((high - low) / side) for low, high, side in zip(grid.low, grid.high, grid.cell, strict=True)]
-        if shape != cells:
-            head.reading.block(
-                f"{test.name('grid_size')} gives a BEV map of {shape}, but {grid.source} gives {cells}. The training "
-                "code cannot run so. Ignore it if you trained with it corrected.",
-                {"training": {"ignore": [test.name("grid_size")]}},
-            )
+def _strides(test: Section, voxel: list[float], stride: float, grid: Grid | None) -> tuple[float, float]:
+    """The voxels along a cell's side, for the box coder and for the position embedding."""
+    stated = test.get("out_size_factor", Width, stride)
+    if grid is None or stated != stride:
+        return stride, stated
+    actual = round(grid.cell[0] / voxel[0])
+    if actual != stride and close([side * actual for side in voxel], grid.cell):
+        # The training code runs with no other value, so this one was in force when the weights were trained.
+        test.reading.assumed.append(f"The head's out_size_factor is {actual}, as the layers give, and not {stride}.")
+        return actual, actual
+    return stride, stride
+
+
+def _check_position_grid(test: Section, stride: float, grid: Grid | None) -> None:
+    sizes = test.get("grid_size", AtLeastXY, None)
+    if sizes and grid and (shape := [int(size // stride) for size in sizes[:2]]) != grid.shape:
+        test.reading.block(
+            f"{test.name('grid_size')} gives a BEV map of {shape}, but {grid.source} gives {grid.shape}. "
+            "The training code cannot run so. Ignore it if you trained with it corrected.",
+            {"training": {"ignore": [test.name("grid_size")]}},
+        )
+
+
+def _transfusion(head: Section) -> Settings:
     head.stated(num_decoder_layers=1)
     head.defaults(num_heatmap_convs=2, activation="relu")
     head.ignore("auxiliary")

@@ -62,6 +62,8 @@ def read_points(steps: Pipeline, encoder: Section | None) -> Settings:
 def _pick(step: Section, columns: list[str | int], default: list[int]) -> list[str | int]:
     if step.get("reduce_beams", int, ALL_BEAMS) < ALL_BEAMS:
         step.refuse("reduce_beams", "all the beams")
+    if step.get("load_augmented", str | bool, False):
+        step.refuse("load_augmented", "plain points")
     step.ignore("load_dim", "test_mode")
     used = step.get("use_dim", Columns, default)
     used = range(used) if isinstance(used, int) else used
