@@ -17,6 +17,7 @@ from bevperc import Boxes, Engine
 from bevperc.config import presets
 from bevperc.datasets import NuScenes
 from bevperc.models import create_model
+from bevperc.models.bevfusion.boxes import finish_boxes
 from bevperc.models.loading import load_config
 from bevperc.runtime.transfer import Transfer
 from tests.export.test_onnx_graph import stock_divergence
@@ -72,9 +73,24 @@ def test_stock_onnxruntime_runs_each_file(real_bundle, tmp_path):
 
 def test_each_preset_says_what_its_training_config_does(shared):
     files = [file for file in shared.glob("conformance/*/train_config.*") if file.parent.name in presets()]
-    assert len(files) == 9
+    assert len(files) == 13
     for file in files:
-        assert load_config(file).answer_settings() == load_config(file.parent.name).answer_settings()
+        size = (900, 1600) if "awml-fusion" in file.parent.name else None
+        assert load_config(file, source_size=size).answer_settings() == load_config(file.parent.name).answer_settings()
+    assert load_config(shared / "configs/43.py").answer_settings() == (
+        load_config("bevfusion-awml-lidar-jpntaxi").answer_settings()
+    )
+
+
+def test_circle_nms_by_cluster_matches_upstream(shared):
+    taps, config = np.load(shared / "conformance/bevfusion-awml-lidar/taps.npz"), load_config("bevfusion-awml-lidar")
+    groups = {6: ["car", "truck", "bus"], 9: ["bicycle"], 2.5: ["pedestrian"]}
+    clusters = [{"classes": names, "squared_distance": limit} for limit, names in groups.items()]
+    config = load_config("bevfusion-awml-lidar", detection=config.detection.model_dump() | {"nms_clusters": clusters})
+    rows, scores = taps["0/boxes"].reshape(500, 9), taps["0/scores"]
+    boxes = np.column_stack([rows[:, :6], np.sin(rows[:, 6]), np.cos(rows[:, 6]), rows[:, 7:]])
+    kept = finish_boxes(config, {"boxes": boxes, "scores": scores, "labels": taps["0/labels"].astype(int)})
+    assert sorted(kept.scores) == sorted(scores[taps["0/circle_nms_kept"].astype(int)])
 
 
 def test_ground_truth_scores_the_datas_ceiling(bevperc, shared, tmp_path):

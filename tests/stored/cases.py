@@ -21,6 +21,10 @@ FRAMES = 3
 NO_LIDAR = {"lidar": None}
 NO_CAMERAS = {"camera": None, "images": None, "cameras": []}
 RESNET_18 = {"type": "resnet", "depth": 18, "width": 4}
+PILLARS = {"type": "pillars", "voxel_size": [0.5, 0.5, 6], "max_voxels": 40, "points_per_voxel": 5, "widths": [8, 6]}
+SECOND_FPN = {"widths": [4, 6, 4], "upsample": [0.5, 1, 2]}
+FOURIER = {"octaves": 3, "low": [-6, -4, -3, 0, 0], "high": [10, 20, 3, 5, 0.5]}
+CLUSTERS = [{"classes": ["car", "bicycle"], "squared_distance": 30}, {"classes": ["pedestrian"], "squared_distance": 0}]
 
 CASES = {
     "sparse4d-v3": sparse4d_config(),
@@ -31,6 +35,21 @@ CASES = {
         camera=TINY_FUSION["camera"] | {"backbone": RESNET_18, "neck_aligns_corners": True}, decoder=None, **NO_LIDAR
     ),
     "mmdet3d-without-cameras": fusion_config(lineage="mmdet3d", map=None, **NO_CAMERAS),
+    "pillars-second-fpn-three-stage-second": fusion_config(
+        images={"source_size": [70, 130], "input_size": [32, 64], "scale": 0.6},
+        camera=TINY_FUSION["camera"] | {"backbone": RESNET_18, "neck": SECOND_FPN, "lift": "lss", "cell": 0.25},
+        lidar=PILLARS,
+        decoder={"type": "second", "widths": [4, 8, 8], "layers": [1, 2, 1], "strides": [2, 2, 2], "neck_width": 4}
+        | {"upsample": [0.5, 1, 2]},
+    ),
+    "awml-fourier-wide-depth-net-cluster-nms": fusion_config(
+        lineage="awml",
+        camera=TINY_FUSION["camera"] | {"wide_depth_net": True, "cell": 0.5},
+        lidar={"voxel_size": [0.25, 0.25, 0.25], "max_voxels": 160, "widths": [4, 6, 8], "encoding": FOURIER},
+        fuser_kernel=5,
+        detection=TINY_FUSION["detection"] | {"nms_clusters": CLUSTERS},
+        map=None,
+    ),
 }
 
 
@@ -43,7 +62,7 @@ def weights_for(config):
     weights = random_weights(create_model(config))
     for key, tensor in weights.items():
         noise = np.random.RandomState(zlib.crc32(key.encode())).uniform(-1, 1, tensor.shape)
-        if not tensor.is_floating_point() or key.endswith((".scale", ".fix_scale")):
+        if not tensor.is_floating_point() or key.endswith((".scale", ".fix_scale", "_values", ".exponents")):
             continue
         if key.endswith(".anchor"):
             values = noise * [20, 20, 1, 0.3, 0.3, 0.3, 1, 1, 1, 1, 0] + [0, 0, 0, 1.4, 0.6, 0.5, 0, 0, 0, 0, 0]

@@ -1,7 +1,7 @@
 """What small models compute must not change.
 
-The stored outputs were recorded from this code, at commit 022248f, which passed the conformance cases. They are not
-the original programs' outputs.
+The stored outputs were recorded from this code, at commits that passed the conformance cases: the first six at 022248f,
+and each later one at the commit that added it. They are not the original programs' outputs.
 """
 
 import json
@@ -16,6 +16,16 @@ import pytest
 import torch
 
 from bevperc import Boxes, Engine
+from bevperc.backends import select_backend
+from bevperc.backends.tensor_rt import TensorRT
+from bevperc.bundle import Bundle
+from bevperc.export import export
+from bevperc.models import create_model
+from bevperc.runtime.executor import load_steps
+from bevperc.runtime.transfer import Transfer
+from bevperc.verification.stages import verify
+from bevperc_plugins import use
+from tests.doubles.tensorrt import make_double
 from tests.helpers import ROOT, assert_one_renaming, drive_modules, match, run_modules
 from tests.stored.cases import CASES, FRAMES, drive, stored_file, weights_for
 
@@ -36,6 +46,31 @@ def assert_as_stored(name, results):
 @pytest.mark.parametrize(("name", "config"), CASES.items(), ids=CASES)
 def test_a_drive_gives_the_stored_outputs(name, config):
     assert_as_stored(name, drive_modules(config, drive(config), weights_for(config)))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", list(CASES)[6:])
+def test_the_newer_kinds_run_on_every_backend_and_precision(name, tmp_path):
+    config, frames = CASES[name], list(drive(CASES[name]))
+    torch.save(weights_for(config), weights := tmp_path / "weights.pth")
+    exact, half = (export(config, tmp_path / kind, checkpoint=weights, precision=kind) for kind in ("fp32", "fp16"))
+    trt = make_double(pytest.importorskip("tensorrt_lean"), pytest.importorskip("tensorrt_rtx"))
+    for backend in ("onnxruntime", "torch", TensorRT("tensorrt", trt, torch.device("cpu"), plugins=False)):
+        assert_as_stored(name, Engine(exact, backend, device="cpu").run_all(frames))
+    bundle, rounding = Bundle(half), select_backend("torch", "cpu")
+    assert not verify(bundle, rounding, load_steps(create_model(config), bundle, rounding), frames).divergence()
+    assert select_backend("tensorrt-rtx", "cpu", only_to_build=True).build(bundle)
+
+
+@pytest.mark.parametrize("name", list(CASES)[6:])
+def test_the_kernels_prepare_what_the_references_do(name, device):
+    model = create_model(CASES[name])
+    (inputs := Transfer(model.inputs, device)).upload(model.feed(next(drive(CASES[name])), None))
+    made = {}
+    for implementation in ("kernel", "reference"):
+        with use(implementation):
+            made[implementation] = model.preparations()["prepare_lidar"].to(device).run(inputs.on_device.tensors)
+    torch.testing.assert_close(made["kernel"], made["reference"])
 
 
 @pytest.fixture(scope="module")
