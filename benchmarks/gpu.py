@@ -126,12 +126,17 @@ def operator_figures(printed: str) -> str:
     return "; ".join(f"{name}: {t['ms']:.3f} ms (floor {t['floor_ms']:.3f})" for name, t in figures.items())
 
 
+def on_frames(script: str, bundle: Path, backend: str, options: argparse.Namespace) -> list[object]:
+    """The command for one of the scripts that time a bundle's frames."""
+    shared = ["--shared", options.shared.resolve()] if options.shared else []
+    return [sys.executable, "-m", f"benchmarks.{script}", bundle, "--backend", backend, *shared]
+
+
 def time_drives(session: Session, bundle: Path, backend: str, options: argparse.Namespace) -> None:
     """The same frames back to back, at a sensor's pace, and through each baseline."""
     name, medians = bundle.parent.name, []
-    drive = [sys.executable, "-m", "benchmarks.drive", bundle, "--backend", backend]
+    drive = on_frames("drive", bundle, backend, options)
     drive += ["--device", "cpu", "--frames", 5] if options.cpu else ["--device", "cuda"]
-    drive += ["--shared", options.shared.resolve()] if options.shared else []
 
     def latency(printed: str) -> str:
         medians.append((figures := json.loads(last_line(printed)))["p50"])
@@ -188,8 +193,11 @@ def run_steps(session: Session, scratch: Path, options: argparse.Namespace) -> N
         bench = *BEVPERC, "bench", scratch / name / "bundle", "--backend", backend, "--device", device, "--json", file
         frames = 5 if options.cpu else 200
         session.step(f"{name}: frame, {backend}", *bench, "--frames", frames, summary=partial(frame_figures, file))
-    for config in options.config:
-        time_drives(session, scratch / Path(config).stem / "bundle", backends[0], options)
+    bundles = {Path(config).stem: scratch / Path(config).stem / "bundle" for config in options.config}
+    for name, bundle in () if options.cpu else bundles.items():
+        session.step(f"{name}: breakdown, {backends[0]}", *on_frames("breakdown", bundle, backends[0], options))
+    for bundle in bundles.values():
+        time_drives(session, bundle, backends[0], options)
     operators = sys.executable, ROOT / "benchmarks/operators.py", "--device", device
     session.step("operators", *operators, summary=operator_figures)
 

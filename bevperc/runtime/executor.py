@@ -70,7 +70,7 @@ class Executor:
             if backend.stream and backend.capturable:
                 if model.side_branch:
                     self._branches = Branches(backend.stream, model.side_branch, crossing)
-                self._frame_graph = capture(self._compute, backend.stream)
+                self._frame_graph = capture(self._launch, backend.stream)
                 if self._frame_graph and rare:
                     self._calibration_graph = capture(self._calibrate, backend.stream, sharing=self._frame_graph)
 
@@ -88,7 +88,7 @@ class Executor:
             self._upload(frame, motion)
             if self.model.state:
                 self._restore(state, reset=motion is None)
-            (self._frame_graph.replay if self._frame_graph else self._compute)()
+            self.compute()
             results = self._results.download()
             if not results.pop(FINITE):
                 advice = "" if self._precision == "fp32" else " `bevperc verify` tells whether fp16 overflows."
@@ -98,6 +98,10 @@ class Executor:
             if self.model.state:
                 state.copy_(self._next_state.bytes)
         return results
+
+    def compute(self) -> None:
+        """Runs the steps on what was last uploaded. Call it while the backend is active."""
+        (self._frame_graph.replay if self._frame_graph else self._launch)()
 
     def given(self) -> dict[str, Tensor]:
         """What the last frame's steps started from."""
@@ -135,7 +139,7 @@ class Executor:
         for name, kept in self._calibrated.tensors.items():
             kept.copy_(known[name])
 
-    def _compute(self) -> None:
+    def _launch(self) -> None:
         steps = self._branches.placed(self._frame_steps) if self._branches else self._frame_steps
         with self._branches.frame() if self._branches else nullcontext():
             known = run_steps(steps, self.given(), self._spent)
