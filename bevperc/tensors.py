@@ -10,6 +10,7 @@ from torch import Tensor
 
 DType = Literal["bool", "uint8", "int32", "int64", "float16", "float32"]
 Precision = Literal["fp32", "fp16", "int8"]
+ALIGNMENT = 256  # Bytes. TensorRT asks this of every address.
 IR_VERSION = 10  # Of the ONNX files that we write.
 
 Tensors = Mapping[str, Tensor]

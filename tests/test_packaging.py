@@ -43,3 +43,8 @@ def test_every_package_ships():
 def test_the_plugins_import_nothing_from_bevperc():
     for source in (ROOT / "plugins").rglob("*.py"):
         assert not any(f"{word} bevperc{end}" in source.read_text() for word in ("from", "import") for end in ". \n")
+
+
+def test_python_3_10_gets_a_torch_for_the_cuda_of_its_onnxruntime():
+    torch = [each.specifier for each in requirements("linux", "x86_64", "6.8.0-generic") if each.name == "torch"]
+    assert [all(version in each for each in torch) for version in ("2.10.0", "2.11.0")] == [True, False]

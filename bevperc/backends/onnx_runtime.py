@@ -39,7 +39,7 @@ class OnnxRuntime(GraphBackend):
 
     def load_stage(self, stage: StageEntry, graph: onnx.ModelProto) -> Runner:
         if self.device.type == "cpu" and not stage.imported:
-            self.rewrite(graph)
+            graph = self.rewrite(graph)
         if self.device.type == "cpu" and (stage.per_camera or stage.row_sizes):
             chunk = min(ROW_CHUNK, stage.inputs[stage.row_sizes].shape[0]) if stage.row_sizes else 1
             return in_chunks(self.load_piece(stage, with_batch(graph, chunk)), stage.inputs, chunk, stage.row_sizes)

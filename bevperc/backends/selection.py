@@ -13,7 +13,7 @@ import torch
 from bevperc.backends.base import Backend
 from bevperc.backends.onnx_runtime import CUDA_PROVIDER, OnnxRuntime
 from bevperc.backends.pytorch import PyTorch
-from bevperc.backends.tensor_rt import TensorRT
+from bevperc.backends.tensor_rt import TensorRT, version_of
 from bevperc.errors import BackendError
 
 logger = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ def _select_device(request: str) -> torch.device:
     if not match:
         raise BackendError(f"There is no device {request!r}. Use auto, cpu, cuda or cuda:N.")
     index = int(match[1]) if match[1] else torch.cuda.current_device() if torch.cuda.is_available() else 0
-    problem = _gpu_problem(index)
+    problem = gpu_problem(index)
     if problem is None:
         return torch.device("cuda", index)
     if request != "auto":
@@ -75,7 +75,7 @@ def _select_device(request: str) -> torch.device:
     return CPU
 
 
-def _gpu_problem(index: int) -> str | None:
+def gpu_problem(index: int) -> str | None:
     if not torch.cuda.is_available():
         return f"PyTorch {torch.__version__} sees no GPU; it needs a CUDA build that the driver supports"
     if index >= torch.cuda.device_count():
@@ -108,8 +108,7 @@ def _bindings(name: str) -> Any:
         trt = importlib.import_module(name.replace("-", "_"))
     except (ImportError, OSError) as error:
         raise BackendError(f"Cannot import {name} ({error}). Install bevperc's `{EXTRAS[name]}` extra.") from error
-    version = tuple(map(int, trt.__version__.split(".")[:2]))
-    if name == "tensorrt" and version < (10, 3):
+    if name == "tensorrt" and version_of(trt) < (10, 3):
         raise BackendError(f"TensorRT {trt.__version__} is too old. Install 10.3 or later.")
     return trt
 

@@ -2,20 +2,24 @@
 
 import functools
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import torch
+from torch import Tensor
 
 from bevperc.backends.cutting import Part
-from bevperc.backends.engine_cache import cache_path, cached
+from bevperc.backends.engine_cache import cache_path, cached, keep, read
 from bevperc.backends.graph import GraphBackend, read_graph
+from bevperc.backends.tensor_rt_graph import rewrite_for_tensorrt
 from bevperc.bundle import Bundle, StageEntry
 from bevperc.errors import BackendError
 from bevperc.files import sha256
-from bevperc.tensors import Runner, Tensors, TensorSpec
+from bevperc.tensors import ALIGNMENT, Runner, Tensors, TensorSpec
 from bevperc_plugins.tensorrt import register
 
 logger = logging.getLogger(__name__)
@@ -27,6 +31,7 @@ class TensorRT(GraphBackend):
     def __init__(self, name: str, trt: Any, device: torch.device, *, plugins: bool) -> None:
         super().__init__(device)
         self.name, self.trt, self.plugins = name, trt, plugins
+        self._is_rtx = name == "tensorrt-rtx"
         self._log = _log_for(trt)
         self._gpu = torch.cuda.get_device_name(device) if device.type == "cuda" else "no GPU"
         self._loaded: list[str] = []
@@ -34,9 +39,11 @@ class TensorRT(GraphBackend):
             register(trt, device.type)
 
     def __str__(self) -> str:
-        return f"{self.name} {'with' if self.plugins else 'without'} plugins" if self.name == "tensorrt" else self.name
+        return f"{self.name} {'with' if self.plugins else 'without'} plugins" if not self._is_rtx else self.name
 
     def parts(self, graph: onnx.ModelProto) -> list[Part]:
+        if not self._is_rtx:
+            graph = rewrite_for_tensorrt(graph, version_of(self.trt))
         if not self.plugins:
             return super().parts(graph)
         del graph.functions[:]  # Before 10.7, the parser prefers a node's body to its plugin.
@@ -66,7 +73,7 @@ class TensorRT(GraphBackend):
             file.unlink(missing_ok=True)
             _, plan = self._plan(stage, piece)
             engine = runtime.deserialize_cuda_engine(plan)
-        context = None if engine is None else engine.create_execution_context()
+        context, settings = (None, None) if engine is None else self._create_context(engine, plan)
         if context is None:
             raise self._failure("load", stage)
         self._loaded.append(sha256(plan))
@@ -74,10 +81,10 @@ class TensorRT(GraphBackend):
         inputs, specs = TensorSpec.of_onnx(piece.graph.input), TensorSpec.of_onnx(piece.graph.output)
         if self._tensors_of(engine) != inputs | specs:
             raise BackendError(f"The engine {file} does not have {stage.name}'s tensors. Delete it and retry.")
-        outputs = {name: spec.zeros(self.device) for name, spec in specs.items()}
+        outputs = {name: aligned(spec.zeros(self.device)) for name, spec in specs.items()}
 
-        def run(tensors: Tensors, owners: object = (engine, runtime)) -> Tensors:  # Those outlive the context.
-            bound = {name: tensors[name].contiguous() for name in inputs} | outputs
+        def run(tensors: Tensors, owners: object = (settings, engine, runtime)) -> Tensors:  # They outlive the context.
+            bound = {name: aligned(tensors[name]) for name in inputs} | outputs
             addressed = all(context.set_tensor_address(name, data.data_ptr()) for name, data in bound.items())
             stream = torch.cuda.current_stream().cuda_stream if self.stream else 0
             if not (addressed and context.execute_async_v3(stream)):
@@ -85,6 +92,19 @@ class TensorRT(GraphBackend):
             return outputs
 
         return run
+
+    def _create_context(self, engine: Any, plan: bytes) -> tuple[Any, object]:
+        """A context, and what it points to. TensorRT-RTX compiles its kernels now, unless its cache has them."""
+        if not self._is_rtx:
+            return engine.create_execution_context(), None
+        file, config = cache_path(sha256(plan), self._gpu, suffix=".kernels"), engine.create_runtime_config()
+        kernels, kept = config.create_runtime_cache(), read(file)
+        is_current = kept is not None and kernels.deserialize(kept)  # It refuses one from another driver.
+        config.set_runtime_cache(kernels)
+        context = engine.create_execution_context(config)
+        if context is not None and not is_current:
+            keep(file, bytes(kernels.serialize()))
+        return context, (config, kernels)
 
     def _tensors_of(self, engine: Any) -> dict[str, TensorSpec]:
         def spec(name: str) -> TensorSpec:
@@ -96,7 +116,7 @@ class TensorRT(GraphBackend):
     def _plan(self, stage: StageEntry, piece: onnx.ModelProto) -> tuple[Path, bytes]:
         graph = piece.SerializeToString()
         # TensorRT-RTX specializes an engine to the GPU only when it loads, so one build serves all.
-        target = "any GPU" if self.name == "tensorrt-rtx" else self._gpu
+        target = "any GPU" if self._is_rtx else self._gpu
         file = cache_path(sha256(graph), self.name, self.trt.__version__, target, suffix=".engine")
         return file, cached(file, lambda: self._build(stage, graph))
 
@@ -114,15 +134,39 @@ class TensorRT(GraphBackend):
             raise self._failure("parse", stage)
         config = builder.create_builder_config()
         config.clear_flag(trt.BuilderFlag.TF32)
-        plan = builder.build_serialized_network(network, config)
-        if plan is None:
-            raise self._failure("build", stage)
+        with nullcontext() if self._is_rtx else self._timing_cache(config):  # TensorRT-RTX times nothing.
+            plan = builder.build_serialized_network(network, config)
+            if plan is None:
+                raise self._failure("build", stage)
         return bytes(plan)
+
+    @contextmanager
+    def _timing_cache(self, config: Any) -> Iterator[None]:
+        """Lets a build reuse what earlier ones measured of the same layers. The cache must outlive the build."""
+        file = cache_path(self.trt.__version__, self._gpu, suffix=".timings")
+        timings = config.create_timing_cache(read(file) or b"")
+        if timings is None or not config.set_timing_cache(timings, ignore_mismatch=False):
+            config.set_timing_cache(timings := config.create_timing_cache(b""), ignore_mismatch=False)
+        yield
+        keep(file, bytes(timings.serialize()))
 
     def _failure(self, action: str, stage: StageEntry) -> BackendError:
         reasons = "; ".join(self._log.errors) or "it gave no reason"
         self._log.errors.clear()
         return BackendError(f"{self.name} could not {action} {stage.name}: {reasons}")
+
+
+def version_of(trt: Any) -> tuple[int, ...]:
+    return tuple(map(int, trt.__version__.split(".")[:2]))
+
+
+def aligned(tensor: Tensor) -> Tensor:
+    """Itself if TensorRT can bind it, and otherwise a copy. A view may start anywhere, even if it is contiguous."""
+    if tensor.is_contiguous() and tensor.data_ptr() % ALIGNMENT == 0:
+        return tensor
+    memory = tensor.new_empty(tensor.nbytes + ALIGNMENT, dtype=torch.uint8)
+    start = -memory.data_ptr() % ALIGNMENT
+    return memory[start : start + tensor.nbytes].view(tensor.dtype).view(tensor.shape).copy_(tensor)
 
 
 @functools.cache  # TensorRT keeps the first logger that it is given for the life of the process.

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from bevperc import __version__
-from bevperc.cli import bench, build, demo, evaluate, export, inspect, run, verify
+from bevperc.cli import bench, build, demo, doctor, evaluate, export, inspect, run, verify
 from bevperc.cli.options import with_option_groups
 from bevperc.errors import BevpercError
 from bevperc.terminal import printable, stderr
@@ -21,7 +21,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, inspect.inspect, export.export, build.build, run.run, verify.verify, bench.bench):
+for command in (
+    *(demo.demo, doctor.doctor, inspect.inspect, export.export, build.build),
+    *(run.run, verify.verify, bench.bench),
+):
     app.command()(with_option_groups(command))
 app.command("eval")(with_option_groups(evaluate.evaluate))
 

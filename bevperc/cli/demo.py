@@ -19,7 +19,7 @@ def demo(
 ) -> None:
     """Export two small trained models, and run, score, time and draw them on a synthetic drive."""
     from bevperc.bundle import Bundle
-    from bevperc.config import presets
+    from bevperc.config import demo_presets
     from bevperc.demo import drive
     from bevperc.demo.recording import write_recording
     from bevperc.evaluation.labelled import score_recordings
@@ -37,7 +37,7 @@ def demo(
         options.SourceOptions(recording=log).open(),
         [f"On a synthetic drive of {frames} frames that the models never saw:"],
     )
-    for preset in (name for name in presets() if name.endswith("-demo")):
+    for preset in demo_presets():
         bundle, results = Bundle(export(preset, out / preset)), out / "results" / preset
         job = Job(bundle.folder, bundle.checksum, **vars(where), render=True)
         if failed := run_job(job, bundle.manifest, source, RunFolder(results)).run.failed:

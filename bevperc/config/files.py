@@ -30,6 +30,11 @@ def presets() -> list[str]:
     return sorted(file.stem for file in PRESETS.glob("*.yaml"))
 
 
+def demo_presets() -> list[str]:
+    """The small trained models, whose weights ship with the package."""
+    return [name for name in presets() if name.endswith("-demo")]
+
+
 def is_url(source: str) -> bool:
     return source.startswith(("http://", "https://"))
 

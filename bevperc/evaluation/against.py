@@ -1,13 +1,14 @@
 """Whether two runs, or a run and a submission, gave the same answers."""
 
-from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
 from bevperc.errors import DatasetError
-from bevperc.evaluation.agreement import Agreement, Tolerance
-from bevperc.evaluation.scores import Figures, MapIou
+from bevperc.evaluation.agreement import Agreement, ResultAgreement, Tolerance, lowest_share
+from bevperc.evaluation.scores import Figures
+from bevperc.result import Result
 from bevperc.results.reading import Results, require_same, submitted_boxes
 
 
@@ -18,16 +19,14 @@ def compare(ours: Results, theirs: Results, tolerance: Tolerance) -> Figures:
         figures = _compare_runs(ours, theirs, tolerance, failed)
     else:
         figures = _compare_submissions(ours, theirs, tolerance)
-    shares = [task.get(key) for task in figures.values() for key in ("agreement", "id agreement")]
-    shares += [row["IoU"] for row in figures.get("map", {}).get("classes", {}).values()]
-    if not (known := [share for share in shares if share is not None]):
+    if (worst := lowest_share(figures)) is None:
         raise DatasetError(f"There is nothing to compare: no box scores {tolerance.min_score:g}. Lower --min-score.")
     return figures | {
         "arithmetic": [side.run and side.run.arithmetic for side in (ours, theirs)],
         "failed": sorted(failed),
-        "worst": min(known),
+        "worst": worst,
         "pass_mark": tolerance.pass_mark,
-        "passed": min(known) >= tolerance.pass_mark and not failed,
+        "passed": worst >= tolerance.pass_mark and not failed,
     }
 
 
@@ -37,32 +36,24 @@ def _compare_runs(ours: Results, theirs: Results, tolerance: Tolerance, failed: 
     if not scenes:
         raise DatasetError(f"Every scene failed in {ours.path} or in {theirs.path}: {', '.join(failed)}.")
     classes = list(dict.fromkeys(ours.classes(scenes[0]) + theirs.classes(scenes[0])))
-    agreement, overlap, figures = Agreement(classes, tolerance), MapIou([0.5]), {}
-    squares: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))  # Of an own output's error, and of its values.
+    agreement = ResultAgreement(classes, tolerance)
     for scene in scenes:
         require_same(f"frames of {scene}", ours.ids(scene), ours.path, theirs.ids(scene), theirs.path)
         for mine, other in zip(ours.lines(scene), theirs.lines(scene), strict=True):
             if (mine.id, mine.timestamp) != (other.id, other.timestamp):
                 raise DatasetError(f"The runs are of different data: {scene}'s frame {mine.id} has another time.")
-            a, b = ours.result(scene, mine, classes), theirs.result(scene, other, classes)
-            own, their_own = ours.outputs(scene, mine), theirs.outputs(scene, other)
-            kinds = [
-                (r.boxes is None, r.map is None, {k: v.shape for k, v in o.items()})
-                for r, o in ((a, own), (b, their_own))
-            ]
-            if kinds[0] != kinds[1]:
+            a, b = (
+                replace(side.result(scene, line, classes), outputs=side.outputs(scene, line))
+                for side, line in ((ours, mine), (theirs, other))
+            )
+            if _heads(a) != _heads(b):
                 raise DatasetError(f"{ours.path} and {theirs.path} are of models with different heads.")
-            if a.boxes is not None and b.boxes is not None:
-                agreement.add(scene, a.boxes, b.boxes, np.zeros(2))
-                figures["boxes"] = agreement.figures
-            if a.map and b.map:
-                overlap.add(a.map, b.map)
-                figures["map"] = overlap.figures
-            for name, values in their_own.items():
-                squares[name] += np.square(own[name] - values.astype(float)).sum(), np.square(values, dtype=float).sum()
-    errors = {name: float(np.sqrt(error / max(size, 1e-30))) for name, (error, size) in squares.items()}
-    outputs = {f"output {name}": {"agreement": 1 - error, "relative error": error} for name, error in errors.items()}
-    return {task: total() for task, total in figures.items()} | outputs
+            agreement.add(scene, a, b)
+    return agreement.figures()
+
+
+def _heads(result: Result) -> object:
+    return result.boxes is None, result.map is None, {name: values.shape for name, values in result.outputs.items()}
 
 
 def _compare_submissions(ours: Results, theirs: Results, tolerance: Tolerance) -> Figures:

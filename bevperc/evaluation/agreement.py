@@ -1,16 +1,16 @@
-"""How far two sets of boxes for the same frames agree, by class and by range."""
+"""How far two sets of results for the same frames agree: boxes by class and by range, maps, and own outputs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from bevperc.evaluation.scores import Figures, ground_distances
+from bevperc.evaluation.scores import Figures, MapIou, ground_distances
 from bevperc.matching import match_greedily
-from bevperc.result import Boxes
+from bevperc.result import Boxes, Result
 
 PAIRING_DISTANCE = 2.0  # Metres. Further apart, two boxes are not of one object.
 RANGES = (0, 15, 30, 50, 100, np.inf)
@@ -18,9 +18,9 @@ GAPS = ("center m", "size m", "yaw rad", "velocity m/s", "score")
 
 
 class Tolerance(NamedTuple):
-    metres: float
-    min_score: float
-    pass_mark: float
+    metres: float = 0.1
+    min_score: float = 0.2
+    pass_mark: float = 0.95
 
     @property
     def limits(self) -> np.ndarray:
@@ -58,9 +58,8 @@ class Agreement:
     def add(self, scene: str, ours: Boxes, theirs: Boxes, origin: np.ndarray | None) -> None:
         """`origin` is where the vehicle is, if that is known."""
         mine, other = _pair(ours, theirs)
+        a, b = self._counted(ours[mine], theirs[other])
         least = self._tolerance.min_score
-        counted = np.maximum(ours.scores[mine], theirs.scores[other]) >= least
-        a, b = ours[mine[counted]], theirs[other[counted]]
         for gaps, tallies in zip(self._gaps(a, b), self._tallies(b, origin), strict=True):
             agrees = bool((gaps <= self._tolerance.limits).all())
             for tally in tallies:
@@ -85,6 +84,15 @@ class Agreement:
             "classes": {self._classes[label]: tally.figures() for label, tally in sorted(self._by_class.items())},
             "ranges": {bands[band]: tally.figures() for band, tally in sorted(self._by_range.items())},
         }
+
+    def strains(self, ours: Boxes, theirs: Boxes) -> np.ndarray:
+        """For each pair of boxes, the largest of its gaps as a share of that gap's limit. It adds nothing."""
+        mine, other = _pair(ours, theirs)
+        return (self._gaps(*self._counted(ours[mine], theirs[other])) / self._tolerance.limits).max(1)
+
+    def _counted(self, a: Boxes, b: Boxes) -> tuple[Boxes, Boxes]:
+        counted = np.maximum(a.scores, b.scores) >= self._tolerance.min_score
+        return a[counted], b[counted]
 
     def _gaps(self, a: Boxes, b: Boxes) -> np.ndarray:
         offset = b.centers - a.centers
@@ -112,6 +120,44 @@ class Agreement:
             self._followed += 1
             self._switches += earlier[0] not in (None, ids[1]) or earlier[1] not in (None, ids[0])
         self._partners[scene, 0, ids[0]], self._partners[scene, 1, ids[1]] = ids[1], ids[0]
+
+
+class ResultAgreement:
+    """For whichever heads the results have."""
+
+    def __init__(self, classes: Sequence[str], tolerance: Tolerance) -> None:
+        self._boxes, self._maps = Agreement(classes, tolerance), MapIou([0.5])
+        self._tasks: dict[str, Callable[[], Figures]] = {}
+        self._squares: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))  # Of an output's error, and of itself.
+
+    def add(self, scene: str, ours: Result, theirs: Result) -> None:
+        if ours.boxes is not None and theirs.boxes is not None:
+            self._boxes.add(scene, ours.boxes, theirs.boxes, np.zeros(2))
+            self._tasks["boxes"] = self._boxes.figures
+        if ours.map and theirs.map:
+            self._maps.add(ours.map, theirs.map)
+            self._tasks["map"] = self._maps.figures
+        for name, values in theirs.outputs.items():
+            wide = values.astype(float)
+            self._squares[name] += np.square(ours.outputs[name] - wide).sum(), np.square(wide).sum()
+
+    def figures(self) -> Figures:
+        errors = {name: float(np.sqrt(error / max(size, 1e-30))) for name, (error, size) in self._squares.items()}
+        outputs = {f"output {name}": {"agreement": 1 - each, "relative error": each} for name, each in errors.items()}
+        return {task: total() for task, total in self._tasks.items()} | outputs
+
+
+def shares(figures: Figures) -> dict[str, float]:
+    """All that is held to the pass mark, by name."""
+    found = {
+        f"{task} {key}": values.get(key) for task, values in figures.items() for key in ("agreement", "id agreement")
+    }
+    found |= {f"{name} IoU": row["IoU"] for name, row in figures.get("map", {}).get("classes", {}).items()}
+    return {name: share for name, share in found.items() if share is not None}
+
+
+def lowest_share(figures: Figures) -> float | None:
+    return min(shares(figures).values(), default=None)
 
 
 def _pair(ours: Boxes, theirs: Boxes) -> tuple[np.ndarray, np.ndarray]:

@@ -79,10 +79,10 @@ class _Watching(OnnxRuntime):
 def calibrate(
     bundle: Path, tensors: Mapping[str, Collection[str]], frames: Iterable[Frame]
 ) -> tuple[dict[str, dict[str, Scale]], dict[str, Tensors]]:
-    """A step for each of the `tensors` that are named for each stage, and one camera's inputs to each image stage."""
+    """A scale for each of the `tensors` that are named for each stage, and one camera's inputs to each image stage."""
     histograms = {stage: {name: Histogram() for name in names} for stage, names in tensors.items()}
     with Engine(bundle, watching := _Watching(histograms)) as engine:
         if not sum(1 for _ in engine.run_all(frames)):
             raise ConfigError("int8 needs frames to calibrate on, and none came.")
-    steps = {stage: {name: each.best_scale() for name, each in own.items()} for stage, own in histograms.items()}
-    return steps, watching.samples
+    scales = {stage: {name: each.best_scale() for name, each in own.items()} for stage, own in histograms.items()}
+    return scales, watching.samples

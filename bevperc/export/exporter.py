@@ -17,6 +17,7 @@ from bevperc.errors import BundleError, ConfigError
 from bevperc.export.fitting import fit_checkpoint
 from bevperc.export.int8 import quantize_bundle
 from bevperc.export.onnx_graph import to_onnx
+from bevperc.export.trials import USUAL
 from bevperc.files import sha256
 from bevperc.frame import Frame
 from bevperc.models import create_model, weights
@@ -36,6 +37,7 @@ def export(
     source_size: tuple[int, int] | None = None,
     precision: str = "fp32",
     calibration: Iterable[Frame] | Callable[[ModelConfig], Iterable[Frame]] | None = None,
+    pass_mark: float = USUAL.pass_mark,
     random_weights: bool = False,
     replace_another: bool = True,
 ) -> Path:
@@ -43,8 +45,9 @@ def export(
 
     `config` is a preset's name or a file, or None for the one in the checkpoint. The other arguments override
     it: `checkpoint` is a file or URL, and `source_size` the images' height and width. int8 needs `calibration`:
-    frames like those that it will meet, or a function from the final config to them. Without `replace_another`,
-    only a bundle of the same weights and config is replaced.
+    frames like those that it will meet, or a function from the final config to them. Its layers are those whose
+    results agree with fp32's to `pass_mark`. Without `replace_another`, only a bundle of the same weights and
+    config is replaced.
     """
     if precision not in get_args(Precision):
         raise ConfigError(f"--precision {precision} is not supported. Choose from {', '.join(get_args(Precision))}.")
@@ -83,7 +86,7 @@ def export(
         )
         write_manifest(folder, manifest)
         if frames is not None:
-            write_manifest(folder, quantize_bundle(folder, manifest, frames))
+            write_manifest(folder, quantize_bundle(folder, manifest, frames, pass_mark))
     return Path(out)
 
 

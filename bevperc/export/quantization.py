@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
+from bevperc.backends.cpu_graph import OUTPUT_SCALE
 from bevperc.export.calibration import LEVELS, Scale
 from bevperc.tensors import TensorSpec
 
@@ -31,41 +32,45 @@ class Quantizer:
         for node in graph.node:
             for name in node.input:
                 self._readers[name].append(node)
-        self._paying = {node.output[0]: node for node in graph.node if self._pays(node)}
+        self.candidates = {node.output[0]: node for node in graph.node if self._pays(node)}
 
     def tensors(self) -> set[str]:
         """The activations that calibration must measure."""
         harmless: dict[str, Scale] = defaultdict(lambda: Scale(1, 0))
-        return {node.input[0] for node in self._paying.values()} | self._kept_in_int8(harmless, self._paying)
+        return {node.input[0] for node in self.candidates.values()} | self._kept_in_int8(harmless, self.candidates)
 
-    def layers(self, steps: Mapping[str, Scale]) -> list[str]:
+    def layers(self, scales: Mapping[str, Scale]) -> list[str]:
         """In running order, those that gain from int8 and whose own tensors bear it."""
         return [
             name
-            for name, node in self._paying.items()
-            if _bearable(steps, node.input[0], *[self._activated(node)] * (node.op_type == "Conv"))
+            for name, node in self.candidates.items()
+            if _bearable(scales, node.input[0], *[self._activated(node)] * (node.op_type == "Conv"))
         ]
 
     def operations(self, layers: Collection[str]) -> int:
-        return sum(self._operations(self._paying[name]) for name in layers)
+        return sum(self._operations(self.candidates[name]) for name in layers)
 
-    def quantized(self, steps: Mapping[str, Scale], layers: Collection[str]) -> onnx.ModelProto:
+    def quantized(self, scales: Mapping[str, Scale], layers: Collection[str]) -> onnx.ModelProto:
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
-        graph, kept = model.graph, self._kept_in_int8(steps, layers)
+        graph, kept = model.graph, self._kept_in_int8(scales, layers)
+        summed = self._summed_in_place(layers)
+        kept -= summed
         nodes: list[NodeProto] = []
         made: set[str] = set()
 
         def rounded(name: str) -> str:
-            nodes.extend([] if name in made else _rounding(graph, name, steps[name].size))
+            nodes.extend([] if name in made else _rounding(graph, name, scales[name].size))
             made.add(name)
             return f"{name}/rounded"
 
         for node in graph.node:
             node.input[:] = [rounded(name) if name in kept else name for name in node.input]
             if node.output[0] in layers:
-                node.input[0] = rounded(self._paying[node.output[0]].input[0])
+                node.input[0] = rounded(self.candidates[node.output[0]].input[0])
                 nodes.append(_int8_weight(graph, node, self._weights[node.input[1]]))
+            if (name := node.output[0]) in summed:
+                node.metadata_props.add(key=OUTPUT_SCALE, value=str(max(scales[name].size, SMALLEST_SCALE)))
             nodes.append(node)
         for output in (value.name for value in graph.output if value.name in kept):
             last = helper.make_node("Identity", [rounded(output)], [output])
@@ -82,7 +87,7 @@ class Quantizer:
             opset.version = OPSET
         return model
 
-    def _kept_in_int8(self, steps: Mapping[str, Scale], layers: Collection[str]) -> set[str]:
+    def _kept_in_int8(self, scales: Mapping[str, Scale], layers: Collection[str]) -> set[str]:
         """What convolutions give, and sums of that. A matrix product's input is quantized for it alone."""
         kept: set[str] = set()
         for node in self._model.graph.node:
@@ -90,8 +95,16 @@ class Quantizer:
                 kept.add(self._activated(node))
             elif node.op_type == "Add" and kept & set(node.input) and not self._weights.keys() & set(node.input):
                 joined = *node.input, self._activated(node)
-                kept.update(joined if _bearable(steps, *joined) else ())
+                kept.update(joined if _bearable(scales, *joined) else ())
         return kept
+
+    def _summed_in_place(self, layers: Collection[str]) -> set[str]:
+        """For each Add, a convolution that only it reads. TensorRT fuses the two, unless Q/DQ nodes part them."""
+        outputs, summed = {value.name for value in self._model.graph.output}, {}
+        for name in (name for name in self.candidates if name in layers and name not in outputs):
+            if self.candidates[name].op_type == "Conv" and [node.op_type for node in self._readers[name]] == ["Add"]:
+                summed[self._readers[name][0].output[0]] = name
+        return set(summed.values())
 
     def _pays(self, node: NodeProto) -> bool:
         weight = self._weights.get(node.input[1]) if node.op_type in ("Conv", "MatMul", "Gemm") else None
@@ -114,12 +127,12 @@ class Quantizer:
         return readers[0].output[0] if [reader.op_type for reader in readers] == ["Relu"] else node.output[0]
 
 
-def _bearable(steps: Mapping[str, Scale], *names: str) -> bool:
-    return all(steps[name].noise <= MAX_NOISE for name in names)
+def _bearable(scales: Mapping[str, Scale], *names: str) -> bool:
+    return all(scales[name].noise <= MAX_NOISE for name in names)
 
 
-def _rounding(graph: GraphProto, name: str, step: float) -> list[NodeProto]:
-    parameters = _parameters(graph, name, np.array(max(step, SMALLEST_SCALE), np.float16))
+def _rounding(graph: GraphProto, name: str, scale: float) -> list[NodeProto]:
+    parameters = _parameters(graph, name, np.array(max(scale, SMALLEST_SCALE), np.float16))
     # Cutting the graph needs the type of whatever passes between its pieces.
     if declared := next((value for value in (*graph.input, *graph.value_info) if value.name == name), None):
         graph.value_info.append(onnx.ValueInfoProto(name=f"{name}/rounded", type=declared.type))

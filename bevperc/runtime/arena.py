@@ -4,9 +4,7 @@ import math
 
 import torch
 
-from bevperc.tensors import Specs
-
-ALIGNMENT = 256  # Bytes. TensorRT asks this of every address.
+from bevperc.tensors import ALIGNMENT, Specs
 
 
 class Arena:

@@ -44,21 +44,21 @@ def make_creator(trt: Any, operator: Operator, device_type: str) -> Any:
             self.collection = trt.PluginFieldCollection(self.fields)
 
     class Plugin(*interfaces):  # type: ignore[misc]
-        def __init__(self, attributes: dict[str, int]) -> None:
+        def __init__(self, attributes: dict[str, int], phase: Any) -> None:
             for interface in interfaces:
                 interface.__init__(self)
             self.plugin_name = operator.name
             self.plugin_namespace = DOMAIN
             self.plugin_version = str(VERSION)
             self.num_outputs = 1
-            self.attributes = attributes
+            self.attributes, self.phase = attributes, phase
             self.fields = Fields({name: [value] for name, value in attributes.items()})
 
         def get_capability_interface(self, kind: Any) -> Any:
             return self
 
         def clone(self) -> Any:
-            return Plugin(self.attributes)
+            return Plugin(self.attributes, self.phase)
 
         def attach_to_context(self, context: Any) -> Any:
             return self.clone()
@@ -97,6 +97,10 @@ def make_creator(trt: Any, operator: Operator, device_type: str) -> Any:
             workspace: int,
             stream: int,
         ) -> None:
+            # The builder times a plugin on made-up bytes, which as indices would lead a kernel out of bounds. It may
+            # also be capturing a graph, in which no kernel can compile. With one tactic there is nothing to time.
+            if self.phase == trt.TensorRTPhase.BUILD:
+                return
             with torch.cuda.stream(_torch_stream(stream) if device_type == "cuda" else None):
                 tensors = [
                     wrap_pointer(pointer, tuple(desc.dims), np.dtype(trt.nptype(desc.type)), device_type)
@@ -114,7 +118,7 @@ def make_creator(trt: Any, operator: Operator, device_type: str) -> Any:
             self.field_names = self.fields.collection
 
         def create_plugin(self, name: str, fields: Sequence[Any], phase: Any) -> Any:
-            return Plugin({field.name: int(field.data[0]) for field in fields})
+            return Plugin({field.name: int(field.data[0]) for field in fields}, phase)
 
     return Creator()
 

@@ -11,7 +11,7 @@ from PIL import Image
 from bevperc import Engine
 from bevperc.backends.tensor_rt import TensorRT
 from bevperc.demo import CLASSES, drive
-from bevperc.evaluation.agreement import Agreement, Tolerance
+from bevperc.evaluation.agreement import Agreement, ResultAgreement, Tolerance, lowest_share
 from bevperc.evaluation.scores import AveragePrecision, MapIou
 from bevperc.export import export
 from bevperc.models.loading import load_config
@@ -30,7 +30,7 @@ def drives(seeds=(11, 12, 13, 14), frames=15):
 @pytest.fixture(scope="module")
 def int8_bundle(demo):
     """On a CPU, `torch` runs it in rounded fp16."""
-    frames = [frame for frame, _ in drives((1, 2, 3, 4), 4)]
+    frames = [frame for frame, _ in drives((1, 2, 3, 4), 6)]
     return cache(lambda preset: export(preset, demo / f"{preset}-int8", precision="int8", calibration=frames))
 
 
@@ -49,7 +49,7 @@ def scores(bundle, backend="onnxruntime", blank=False):
             if result.map:
                 overlap.add(result.map, truth.map)
     ious = {name: row["IoU"] for name, row in overlap.figures()["classes"].items()}
-    return {"AP": precision.figures()["mAP 2 m"], "ids": tracks.figures().get("id agreement")} | ious
+    return {"AP": precision.figures()["mAP"], "ids": tracks.figures().get("id agreement")} | ious
 
 
 @each_model
@@ -72,10 +72,19 @@ def test_sparse4d_detects_and_tracks_and_needs_its_cameras(demo):
 
 
 @each_model
-@pytest.mark.parametrize(("backend", "precision", "cost"), [("torch", "fp16", 0.005), ("onnxruntime", "int8", 0.02)])
+@pytest.mark.parametrize(("backend", "precision", "cost"), [("torch", "fp16", 0.005), ("onnxruntime", "int8", 0.01)])
 def test_what_a_lower_precision_costs(demo, int8_bundle, preset, backend, precision, cost):
     assert Engine(int8_bundle(preset), backend, device="cpu").precision == precision
     assert scores(int8_bundle(preset), backend)["AP"] >= scores(demo / preset)["AP"] - cost
+
+
+@each_model
+def test_int8_agrees_with_fp32_on_drives_that_it_never_saw(demo, int8_bundle, preset):
+    agreement = ResultAgreement(CLASSES, Tolerance())
+    with Engine(int8_bundle(preset), device="cpu") as int8, Engine(demo / preset, device="cpu") as fp32:
+        for frame, _ in drives():
+            agreement.add(frame.scene, int8.run(frame), fp32.run(frame))
+    assert lowest_share(agreement.figures()) >= Tolerance().pass_mark
 
 
 @each_model

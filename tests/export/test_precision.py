@@ -16,6 +16,8 @@ from bevperc.export import int8
 from bevperc.export.calibration import LEVELS, Histogram, Scale
 from bevperc.export.onnx_graph import to_onnx
 from bevperc.export.quantization import Quantizer
+from bevperc.export.trials import keeping_some
+from bevperc.frame import Frame
 from bevperc.models import create_model
 from bevperc.models.base import Stage
 from bevperc.models.generated import generated_frames
@@ -77,7 +79,7 @@ def test_products_are_really_rounded_and_the_largest_activation_foretells_it(net
 
 
 def run_graph(model, x, optimized=None):
-    rewrite_for_cpu(model := onnx.load_from_string(model.SerializeToString()))
+    model = rewrite_for_cpu(onnx.load_from_string(model.SerializeToString()))
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = str(optimized or ""), 3
     cpu = ["CPUExecutionProvider"]
@@ -97,6 +99,9 @@ def test_int8_goes_where_it_pays_and_runs_as_integers(network, tmp_path):
     model = quantizer.quantized(steps, quantizer.layers(steps))
     onnx.checker.check_model(model, full_check=True)
     assert not any(onnx.numpy_helper.to_array(t).any() for t in model.graph.initializer if t.name.endswith("/zero"))
+    producers = {node.output[0]: node.op_type for node in model.graph.node}
+    residual = next(node for node in model.graph.node if node.op_type == "Add")
+    assert [producers[name] for name in residual.input] == ["Conv", "DequantizeLinear"]  # As TensorRT fuses it.
     for ours, theirs in zip(run_graph(model, x, tmp_path / "a.onnx"), expected, strict=True):
         assert 1e-3 < np.linalg.norm(ours - theirs.numpy()) / theirs.norm() < 0.05
     kinds = [node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node]
@@ -126,7 +131,9 @@ def test_a_layer_whose_error_the_later_ones_magnify_stays_fp16(monkeypatch):
     entry = StageEntry(name="stage", per_camera=True, inputs=specs, outputs={})
     monkeypatch.setattr(int8, "GROUP", 1)
     sample = {"x": torch.randn(1, 32, 8, 8, generator=torch.Generator().manual_seed(0))}
-    assert int8._harmless(entry, graph, steps, [*first.output, *second.output], sample) == [*second.output]
+    assert int8._keeping_features(entry, Quantizer(graph), steps, [*first.output, *second.output], sample) == [
+        *second.output
+    ]
 
 
 @given(scale=st.floats(1e-3, 1e3), tail=st.sampled_from([2.5, 5, 100]), seed=st.integers(0, 99))
@@ -140,3 +147,15 @@ def test_the_calibrated_step_is_nearly_the_best_and_knows_its_noise(scale, tail,
     step = histogram.best_scale()
     assert noise(step.size) < 1.2 * min(noise(np.abs(values).max() / LEVELS * share) for share in np.arange(1, 21) / 20)
     assert step.noise == pytest.approx(noise(step.size), rel=0.25)
+
+
+@pytest.mark.parametrize(("count", "kept_ids"), [(3, [0, 1, 2]), (8, [0, 1, 4, 5]), (21, [0, 1, 16, 17])])
+def test_the_trial_frames_are_copies_from_all_over_the_source(count, kept_ids):
+    frame, kept = Frame(0, np.eye(4)), []
+
+    def reusing_one_frame():
+        for frame.id in range(count):
+            yield frame
+
+    assert sum(1 for _ in keeping_some(reusing_one_frame(), kept, 4)) == count
+    assert [copy.id for copy in kept] == kept_ids

@@ -38,10 +38,10 @@ def creator(lean, device):
     return lean.get_plugin_registry().get_creator(deformable_aggregate.name, "1", DOMAIN)
 
 
-def create(trt, creator, attributes):
+def create(trt, creator, attributes, phase="BUILD"):
     arrays = {name: np.array([value], np.int32) for name, value in attributes.items()}
     fields = [trt.PluginField(name, array, trt.PluginFieldType.INT32) for name, array in arrays.items()]
-    return creator.create_plugin("node", trt.PluginFieldCollection(fields), trt.TensorRTPhase.BUILD)
+    return creator.create_plugin("node", trt.PluginFieldCollection(fields), getattr(trt.TensorRTPhase, phase))
 
 
 def enqueue(trt, plugin, inputs, output, stream):
@@ -69,7 +69,7 @@ def test_enqueue_is_recorded_on_the_stream_it_is_given(lean, creator, device):
     inputs, attributes = aggregation_inputs()
     expected = deformable_aggregate.reference(*inputs, **attributes).to(device)
     inputs, output = [tensor.to(device) for tensor in inputs], expected.new_empty(expected.shape)
-    plugin, stream, graph = create(lean, creator, attributes), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    plugin, stream, graph = create(lean, creator, attributes, "RUNTIME"), torch.cuda.Stream(), torch.cuda.CUDAGraph()
     enqueue(lean, plugin, inputs, output, 0)
     with torch.cuda.graph(graph, stream=stream), torch.cuda.stream(torch.cuda.Stream()):
         enqueue(lean, plugin, inputs, output, stream.cuda_stream)

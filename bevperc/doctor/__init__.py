@@ -1,0 +1,1 @@
+"""`bevperc doctor`: what this machine has, what is wrong with it, and whether each backend works."""
