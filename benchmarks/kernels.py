@@ -15,7 +15,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from benchmarks.tracing import Launch, trace
+from benchmarks.tracing import Launch, trace, trace_pixels
 from bevperc.models.loading import load_config
 from bevperc.tensors import Precision
 
@@ -25,6 +25,7 @@ POINTERS = {
     torch.float16: "*fp16",
     torch.int64: "*i64",
     torch.int32: "*i32",
+    torch.int16: "*i16",
     torch.uint8: "*u8",
     torch.bool: "*u1",
 }
@@ -63,6 +64,7 @@ def main() -> None:
     parser.add_argument("--precision", nargs="+", default=["fp32", "fp16"], choices=get_args(Precision))
     options = parser.parse_args()
     traces = [trace(load_config(name), precision) for name in options.config for precision in options.precision]
+    traces.append({"pixels": trace_pixels()})
     launches = {repr(launch): launch for steps in traces for step in steps.values() for launch in step.kernels}
     print(json.dumps([resources(launch, sm) for launch in launches.values() for sm in options.capabilities]))
 

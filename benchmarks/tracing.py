@@ -22,7 +22,7 @@ from bevperc.models.weights import load_stages, random_weights
 from bevperc.runtime.branches import crossing_tensors
 from bevperc.steps import spent_after, walk
 from bevperc.tensors import Precision
-from bevperc_plugins import convolve_relu, use
+from bevperc_plugins import ENCODINGS, convert_pixels, convolve_relu, remap_pixels, use
 
 ALLOCATIONS = ("empty", "empty_like", "new_empty", "_unsafe_view", "device")
 CUDNN_CALLS = (torch.ops.aten.cudnn_convolution_relu.default, torch.ops.aten.cudnn_convolution_add_relu.default)
@@ -92,3 +92,14 @@ def trace(config: ModelConfig, precision: Precision = "fp16") -> dict[str, StepT
                 tracer.step.prepares = name in preparations
                 traces[name], tracer.step = tracer.step, StepTrace()
     return traces
+
+
+def trace_pixels(height: int = 900, width: int = 1600) -> StepTrace:
+    """What comes before a frame's steps, for a camera of each pixel format and for a lens."""
+    tracer = _Tracer()
+    with use("kernel"), mock.patch.object(KernelInterface, "__getitem__", lambda *call: tracer.launcher(*call)):
+        for name, encoding in ENCODINGS.items():
+            image = convert_pixels(torch.empty(encoding.shape(height, width), dtype=torch.uint8), name)
+        corners = torch.empty(height, width, 2, dtype=torch.int16)
+        remap_pixels(image, corners, corners[..., 0])
+    return tracer.step

@@ -10,16 +10,29 @@ if TYPE_CHECKING:
     from bevperc.engine import Engine
     from bevperc.frame import Camera, Frame, FrameWarning
     from bevperc.result import Boxes, Map, Result
+    from bevperc.sensors.assembler import Assembler
     from bevperc.sensors.sweeps import SweepBuffer
 
 # Otherwise ONNX Runtime reports to Microsoft. It reads this when it is imported, and nothing stops it afterwards.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0.dev0"
-__all__ = ["BevpercError", "Boxes", "Camera", "Engine", "Frame", "FrameWarning", "Map", "Result", "SweepBuffer"]
+__all__ = [
+    "Assembler",
+    "BevpercError",
+    "Boxes",
+    "Camera",
+    "Engine",
+    "Frame",
+    "FrameWarning",
+    "Map",
+    "Result",
+    "SweepBuffer",
+]
 
 # Imported on first use, so that `bevperc --help` does not wait for PyTorch.
 _HOMES = {
+    "Assembler": "sensors.assembler",
     "Boxes": "result",
     "Camera": "frame",
     "Engine": "engine",

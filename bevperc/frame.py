@@ -21,7 +21,12 @@ WarningKind = Literal[
     "sweeps_reset",
     "repeated_timestamp",
     "unreadable_file",
+    "stale_sensor",
+    "late_reading",
+    "no_pose",
+    "intensity_range",
 ]
+Axes = Literal["model", "vehicle"]
 LIDAR = "lidar"  # The `sensor` of a warning about the cloud.
 
 
@@ -43,21 +48,25 @@ class FrameWarning(str):
 @dataclass
 class Camera:
     image: Array
-    """uint8 `[height, width, 3]` in RGB order (OpenCV reads BGR)."""
+    """uint8 `[height, width, 3]` in RGB order (OpenCV reads BGR), unless `encoding` says otherwise."""
     intrinsics: ArrayLike
     """3x3, in the pixels of `image`."""
     extrinsics: ArrayLike
     """4x4, from the camera's axes (x right, y down, z forward) to the frame's reference axes."""
     distortion: ArrayLike | None = None
     """OpenCV's k1, k2, p1, p2, k3 and any further coefficients. The image is rectified, keeping `intrinsics`."""
+    encoding: str = "rgb8"
+    """ROS's name for the pixel format, such as bgr8, nv12 or bayer_rggb8. With jpeg or png, `image` is the bytes."""
+    fisheye: bool = False
+    """Whether `distortion` is the k1 to k4 of OpenCV's fisheye model, which ROS calls equidistant."""
 
 
 @dataclass
 class Frame:
     """One moment's sensor data.
 
-    The reference axes must be those the model was trained on. The published weights use nuScenes'
-    `LIDAR_TOP` (x right, y forward, z up), which are not ROS's.
+    The reference axes are the model's own, unless the engine or the frame says that they are the vehicle's. The
+    published weights' own are nuScenes' `LIDAR_TOP` (x right, y forward, z up), which are not ROS's.
     """
 
     timestamp: float
@@ -74,3 +83,5 @@ class Frame:
     """What a source calls this frame. The engine does not read it."""
     warnings: tuple[FrameWarning, ...] = ()
     """What went wrong in making this frame. They are passed on in its result."""
+    axes: Axes | None = None
+    """Which the reference axes are, for this frame and its result. By default, as the engine was told."""

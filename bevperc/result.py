@@ -3,8 +3,12 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bevperc.frame import FrameWarning
+
+# In a box's own axes and in units of its size. The bottom four go anticlockwise from the front left, then the top.
+CORNERS = np.array([(x, y, z) for z in (-0.5, 0.5) for x, y in ((0.5, 0.5), (-0.5, 0.5), (-0.5, -0.5), (0.5, -0.5))])
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,29 @@ class Boxes:
     def __getitem__(self, rows: np.ndarray | slice) -> "Boxes":
         """Some of the boxes, as in `boxes[boxes.scores > 0.3]`."""
         return replace(self, **{name: column[rows] for name, column in vars(self).items() if column is not None})
+
+    def corners(self) -> np.ndarray:
+        """`[n, 8, 3]`: the bottom four, anticlockwise from the front left, then the four above them."""
+        return self.place(CORNERS)
+
+    def place(self, points: np.ndarray) -> np.ndarray:
+        """`[n, ..., 3]`: where `[..., 3]` points lie, which are given in each box's own axes and units of its size."""
+        each = (slice(None), *[None] * (points.ndim - 1))
+        x, y, z = np.moveaxis(points * self.sizes[each], -1, 0)
+        sin, cos = np.sin(self.yaws)[each], np.cos(self.yaws)[each]
+        return np.stack([cos * x - sin * y, sin * x + cos * y, z], axis=-1) + self.centers[each]
+
+    def transformed(self, transform: ArrayLike) -> "Boxes":
+        """In the axes that a rigid 4x4 leads to, such as `frame.pose`. They stay upright, and become float64."""
+        matrix = np.asarray(transform, np.float64)
+        turn = matrix[:2, :2].T
+        x, y = (np.column_stack([np.cos(self.yaws), np.sin(self.yaws)]) @ turn).T
+        return replace(
+            self,
+            centers=self.centers @ matrix[:3, :3].T + matrix[:3, 3],
+            yaws=np.arctan2(y, x),
+            velocities=None if self.velocities is None else self.velocities @ turn,
+        )
 
 
 @dataclass(frozen=True)

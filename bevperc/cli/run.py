@@ -29,7 +29,7 @@ def run(
     from bevperc.jobs.pool import run_in_processes
     from bevperc.jobs.worker import Job
     from bevperc.results.folder import RunFolder
-    from bevperc.sources.image_files import NvJpeg
+    from bevperc.sensors.compressed import NvJpeg
 
     if address and not workers:
         raise ConfigError("--address needs --workers N.")

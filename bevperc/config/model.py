@@ -13,6 +13,8 @@ MAX_CAMERAS = 32
 DEFAULT_EXTENT = 50.0  # Metres.
 
 Check = Literal["camera_upright", "camera_distance", "principal_point", "points_in_range", "sweeps"]
+Degrees = Annotated[float, Field(ge=-360, le=360)]
+Tilt = Annotated[float, Field(ge=-10, le=10)]  # Boxes stay upright, so the axes must be nearly level.
 
 
 class Reference(Strict):
@@ -21,7 +23,9 @@ class Reference(Strict):
     x: float = 0.0
     y: float = 0.0
     z: float = 0.0
-    yaw: Annotated[float, Field(ge=-360, le=360)] = 0.0  # Degrees, anticlockwise.
+    yaw: Degrees = 0.0  # Anticlockwise.
+    pitch: Tilt = 0.0  # As in ROS: the roll about x comes first, then the pitch about y, then the yaw.
+    roll: Tilt = 0.0
 
 
 class ModelConfig(Strict):

@@ -15,7 +15,7 @@ from bevperc.errors import DatasetError
 from bevperc.evaluation.scores import Figures, MapIou
 from bevperc.result import Map
 from bevperc.results.reading import Results, Submission, require_same
-from bevperc.sources.base import Needs
+from bevperc.sensors.needs import Needs
 from bevperc.sources.nuscenes import NuScenes, NuScenesSplit
 from bevperc.sources.records import read_map
 from bevperc.sources.selection import Selection

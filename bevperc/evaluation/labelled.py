@@ -5,7 +5,7 @@ import logging
 from bevperc.errors import DatasetError
 from bevperc.evaluation.scores import AveragePrecision, Figures, MapIou
 from bevperc.results.reading import Results, require_same
-from bevperc.sources.base import Needs
+from bevperc.sensors.needs import Needs
 from bevperc.sources.recording import Recordings
 from bevperc.sources.records import read_map, to_boxes
 from bevperc.sources.selection import Selection

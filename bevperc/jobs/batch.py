@@ -21,7 +21,7 @@ from bevperc.jobs.worker import Job, Outcome, Task, Worker
 from bevperc.results.folder import Run, RunFolder
 from bevperc.results.scene import Summary, is_finished, read_results, read_summary
 from bevperc.results.submission import write_submissions
-from bevperc.sources.base import Needs
+from bevperc.sensors.needs import Needs
 from bevperc.sources.nuscenes import NuScenes, NuScenesSplit
 from bevperc.sources.records import to_boxes
 from bevperc.sources.selection import Selection

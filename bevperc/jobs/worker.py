@@ -16,9 +16,9 @@ from bevperc.frame import Frame
 from bevperc.result import Result
 from bevperc.results.scene import Summary, writing_scene
 from bevperc.runtime.pipeline import one_behind
-from bevperc.sensors.checker import FrameChecker
+from bevperc.sensors.compressed import NvJpeg
+from bevperc.sensors.pixels import as_pinhole
 from bevperc.sources.base import Scene
-from bevperc.sources.image_files import NvJpeg
 from bevperc.viewing import writing_pictures, writing_recording
 from bevperc.viewing.content import THRESHOLD, AddFrame
 
@@ -88,15 +88,16 @@ class Worker:
             backend=engine.backend,
             arithmetic=engine.precision,
         )
-        write, checker = stack.enter_context(writing_scene(folder, summary)), FrameChecker(config)
+        write = stack.enter_context(writing_scene(folder, summary))
         viewers = [stack.enter_context(viewer) for viewer in self._viewers(folder, config)]
 
         def keep(frame: Frame, result: Result) -> None:
             if result.boxes is not None:
                 result = replace(result, boxes=result.boxes[result.boxes.scores >= self._job.min_score])
             write(frame, result)
+            shown = as_pinhole(frame) if self._job.render or self._job.rerun else frame
             for show in viewers:
-                show(str(frame.id), checker.check(frame), result)  # Checking a frame rectifies its images.
+                show(str(frame.id), shown, result)
 
         return keep
 

@@ -5,12 +5,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from bevperc.frame import Array, Frame
-from bevperc.runtime.transfer import fill
+from bevperc.sensors.arrays import to_device
 
 
 def one_ahead(frames: Iterable[Frame], prepare: Callable[[Frame], Frame]) -> Iterator[Frame]:
@@ -57,13 +56,7 @@ def uploaded(frame: Frame, stream: torch.cuda.Stream) -> Frame:
     """A checked frame with copies of its arrays on the stream's GPU, ready to read."""
 
     def copy(array: Array) -> Tensor:
-        if isinstance(array, Tensor):
-            return array.to(stream.device, copy=True)
-        pinned = torch.empty(
-            array.shape, dtype=torch.uint8 if array.dtype == np.uint8 else torch.float32, pin_memory=True
-        )
-        fill(pinned, array)
-        return pinned.to(stream.device, non_blocking=True)
+        return array.to(stream.device, copy=True) if isinstance(array, Tensor) else to_device(array, stream.device)
 
     with torch.cuda.stream(stream):
         cameras = {name: camera and replace(camera, image=copy(camera.image)) for name, camera in frame.cameras.items()}

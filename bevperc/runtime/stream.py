@@ -10,13 +10,15 @@ import numpy as np
 import torch
 
 from bevperc.errors import BevpercError
-from bevperc.frame import Frame, FrameWarning
+from bevperc.frame import Axes, Frame, FrameWarning
 from bevperc.models.base import Motion
 from bevperc.result import Result
 from bevperc.runtime.executor import Executor
 from bevperc.runtime.pipeline import one_ahead, uploaded
+from bevperc.sensors.axes import moved_result
 from bevperc.sensors.checker import FrameChecker
 from bevperc.sensors.continuity import Moment
+from bevperc.tracking import Tracker
 
 
 class SharedExecutor:
@@ -43,11 +45,14 @@ class SharedExecutor:
 class Stream:
     """One vehicle's frames, or one scene's, with their history. `Engine.stream` makes one."""
 
-    def __init__(self, shared: SharedExecutor) -> None:
+    def __init__(self, shared: SharedExecutor, axes: Axes = "model", *, track: bool = False) -> None:
         self._shared = shared
         with shared.borrow() as executor:
-            self._model, self._state = executor.model, executor.new_state()
-        self._checker = FrameChecker(self._model.config)
+            self._model, self._state, device = executor.model, executor.new_state(), executor.backend.device
+        config = self._model.config
+        self._checker, self._tracker = FrameChecker(config, axes, device), None
+        if track and config.classes and not config.tracks:
+            self._tracker = Tracker(sees_motion=bool(self._model.state or (config.cloud and config.cloud.sweeps)))
         self._last: Moment | None = None
         self._scene: str | None = None
 
@@ -73,11 +78,17 @@ class Stream:
             results = executor.run(frame, motion, self._state)
             self._last, self._scene = now, frame.scene
             result = self._model.finish(results)
+            if self._tracker and result.boxes is not None:
+                if motion is None:
+                    self._tracker.reset()
+                result = replace(result, boxes=self._tracker.update(result.boxes, now, motion.seconds if motion else 0))
+        if frame.axes == "vehicle":
+            result = moved_result(result, self._checker.model_to_vehicle)
         return replace(result, warnings=(*warnings, *frame.warnings, *result.warnings))
 
     def _motion(self, now: Moment, scene: str | None) -> tuple[Motion | None, list[FrameWarning]]:
         last = self._last
-        if last is None or scene != self._scene or not self._model.state:
+        if last is None or scene != self._scene or not (self._model.state or self._tracker):
             return None, []
         if reason := now.break_since(last, self._model.longest_gap):
             return None, [FrameWarning(f"{reason}, so the stream's history was reset.", "history_reset")]

@@ -1,28 +1,15 @@
 """A frame's way to the device and back. On the CPU, the host's buffers are the device's."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from bevperc.models.base import Feed
 from bevperc.runtime.arena import Arena
+from bevperc.sensors.arrays import as_tensor
 from bevperc.tensors import Specs
 
 LARGE_BYTES = 2**18  # Below this, a copy costs less than asking for it.
-TORCH_DTYPES = tuple(map(np.dtype, ("uint8", "float16", "float32", "float64")))
-
-
-def fill(target: Tensor, source: np.ndarray) -> None:
-    """Copy into host memory on PyTorch's threads. On an H100's host that took under half the time of NumPy's copy."""
-    if source.dtype not in TORCH_DTYPES or any(step < 0 or step % source.itemsize for step in source.strides):
-        np.copyto(target.numpy(), source)  # No tensor can describe such an array, as `image[..., ::-1]` is.
-        return
-    if not source.flags.writeable:  # PyTorch would warn of it, though we only read.
-        interface = source.__array_interface__ | {"data": (source.ctypes.data, False)}
-        source = np.asarray(SimpleNamespace(__array_interface__=interface, owner=source))
-    target.copy_(torch.from_numpy(source))
 
 
 class Transfer:
@@ -46,7 +33,8 @@ class Transfer:
                 if isinstance(part, Tensor):
                     from_gpu.append((self.on_device.tensors[name][corner], part))
                 elif name in self._large:
-                    fill(self.on_host.tensors[name][corner], part)
+                    # PyTorch copies on several threads. On an H100's host that took under half of NumPy's time.
+                    self.on_host.tensors[name][corner].copy_(as_tensor(part))
                     lines = (*row, slice(len(part)))  # Whole ones are contiguous, so they go in one copy.
                     self._send(self.on_device.tensors[name][lines], self.on_host.tensors[name][lines])
                 else:

@@ -1,17 +1,22 @@
 """The one place that decides whether a frame is plausible for a model, before it can touch any state."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, get_args
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from bevperc.config import ModelConfig, View
 from bevperc.errors import FrameError
-from bevperc.frame import LIDAR, MAX_POINTS, Array, Camera, Frame, FrameWarning
+from bevperc.frame import LIDAR, MAX_POINTS, Array, Axes, Camera, Frame, FrameWarning
 from bevperc.sensors import plausibility, values
-from bevperc.sensors.arrays import borrow, describe, is_floating, is_uint8
+from bevperc.sensors.arrays import borrow, describe, is_floating, to_device
+from bevperc.sensors.axes import model_to_vehicle, moved_points
 from bevperc.sensors.continuity import Moment
-from bevperc.sensors.lens import rectified
+from bevperc.sensors.geometry import inverse
+from bevperc.sensors.pixels import CPU, pinhole_rgb
 
 SAMPLED_POINTS = 256  # A wrong column is wrong throughout, so a few rows show it.
 STALE_AFTER = 0.2  # Seconds: a whole turn of the slowest LiDARs.
@@ -27,57 +32,68 @@ class _Calibration(NamedTuple):
 class FrameChecker:
     """It remembers each camera's last calibration, and checks that again only when it changes."""
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, axes: Axes = "model", device: torch.device = CPU) -> None:
+        self._reference, self._axes, self._device = config.reference, axes, device
         self._views, self._cloud, self._skipped = config.views, config.cloud, config.skip_checks
         spans = config.cloud_range.spans if config.cloud_range else [(-np.inf, np.inf)] * 3
         self._lowest, self._highest = np.array(spans, np.float32).T
         self._first_seen: tuple[bytes, Moment] | None = None  # A sample of the last cloud, and where it was new.
         self._calibrations: dict[str, _Calibration] = {}
 
+    @cached_property
+    def model_to_vehicle(self) -> np.ndarray:
+        return model_to_vehicle(self._reference)
+
     def check(self, frame: Frame) -> Frame:
-        """What the model reads of the frame: float64 copies of its matrices, and NumPy arrays or GPU tensors."""
+        """What the model reads of the frame, in its own axes: float64 matrices, and NumPy arrays or GPU tensors.
+
+        `axes` says which ones the frame came in.
+        """
         if not isinstance(frame, Frame):
             raise FrameError(f"Expected a bevperc.Frame, got {type(frame).__name__}.")
         timestamp, pose = values.seconds("frame.timestamp", frame.timestamp), values.pose("frame.pose", frame.pose)
         if not isinstance(frame.scene, str | int | None):
             raise FrameError(f"frame.scene is {type(frame.scene).__name__}; expected a name, or None.")
+        if (axes := frame.axes or self._axes) not in get_args(Axes):
+            raise FrameError(f"frame.axes is {axes!r}; expected 'model', 'vehicle' or None.")
+        to_model = None
+        if axes == "vehicle":
+            pose, to_model = pose @ self.model_to_vehicle, inverse(self.model_to_vehicle)
         views = self._views
         if views and (not isinstance(frame.cameras, Mapping) or frame.cameras.keys() != views.keys()):
             given = list(frame.cameras) if isinstance(frame.cameras, Mapping) else type(frame.cameras).__name__
             raise FrameError(
                 f"frame.cameras has {given}; expected a dict of exactly {list(views)}. Give None for one with no image."
             )
-        cameras = {name: self._camera(name, frame.cameras[name], view) for name, view in views.items()}
+        cameras = {name: self._camera(name, frame.cameras[name], view, to_model) for name, view in views.items()}
         masked = [name for name, camera in cameras.items() if camera is None]
         warnings = [FrameWarning(f"The camera {n} is None, so it was masked.", "masked_camera", n) for n in masked]
-        points = self._points(frame.points, Moment(timestamp, pose), warnings)
-        return Frame(timestamp, pose, cameras, points, frame.scene, frame.id, (*frame.warnings, *warnings))
+        points = self._points(frame.points, Moment(timestamp, pose), to_model, warnings)
+        if any(isinstance(array, Tensor) for array in (points, *(each.image for each in cameras.values() if each))):
+            torch.cuda.current_stream(self._device if self._device != CPU else None).synchronize()
+        return Frame(timestamp, pose, cameras, points, frame.scene, frame.id, (*frame.warnings, *warnings), axes)
 
-    def _camera(self, name: str, camera: Camera | None, view: View) -> Camera | None:
+    def _camera(self, name: str, camera: Camera | None, view: View, to_model: np.ndarray | None) -> Camera | None:
         if camera is None:
             return None
         field = f"frame.cameras[{name!r}]"
         if not isinstance(camera, Camera):
             raise FrameError(f"{field} is {type(camera).__name__}; expected a bevperc.Camera, or None.")
-        image, shape = borrow(f"{field}.image", camera.image), (*view.source_size, 3)
-        if image.shape != shape or not is_uint8(image):
-            given = None if camera.image is None else describe(image)
-            raise FrameError(
-                f"{field}.image is {given}; expected RGB uint8{list(shape)}, the size that it was exported for."
-            )
-        as_given = _content(field, camera.intrinsics), _content(field, camera.extrinsics)
+        as_given = _content(field, camera.intrinsics), _content(field, camera.extrinsics), to_model is None
         known = self._calibrations.get(name)
         if known is None or known.as_given != as_given:
             intrinsics = values.intrinsics(f"{field}.intrinsics", camera.intrinsics)
             extrinsics = values.rigid(f"{field}.extrinsics", camera.extrinsics)
+            extrinsics = extrinsics if to_model is None else to_model @ extrinsics
             plausibility.check_intrinsics(f"{field}.intrinsics", intrinsics, view, self._skipped)
             plausibility.check_extrinsics(f"{field}.extrinsics", extrinsics, self._skipped)
             self._calibrations[name] = known = _Calibration(as_given, intrinsics, extrinsics)
-        if camera.distortion is not None:
-            image = rectified(f"{field}.distortion", image, known.intrinsics, camera.distortion)
+        image = pinhole_rgb(field, camera, known.intrinsics, view.source_size, self._device)
         return Camera(image, known.intrinsics, known.extrinsics)
 
-    def _points(self, value: Array | None, now: Moment, warnings: list[FrameWarning]) -> Array | None:
+    def _points(
+        self, value: Array | None, now: Moment, to_model: np.ndarray | None, warnings: list[FrameWarning]
+    ) -> Array | None:
         """Adds to `warnings`."""
         if (cloud := self._cloud) is None:
             return None
@@ -96,6 +112,9 @@ class FrameChecker:
                 text = f"The frame is {lag:+.3f} s from the sweep buffer's newest scan, so the cloud was masked."
                 warnings.append(FrameWarning(text, "stale_points", LIDAR))
                 return points[:0]
+        if to_model is not None:
+            moved = moved_points(to_device(points, self._device), to_model)
+            points = moved.numpy() if self._device == CPU else moved
         sample = values.on_host(points[:: len(points) // SAMPLED_POINTS | 1])  # An odd step meets every ring.
         plausibility.check_ages(sample, cloud)
         if not (self._any_in_range(sample) or self._any_in_range(every := values.on_host(points))):

@@ -1,7 +1,7 @@
 """Accumulating single LiDAR scans into the cloud that a model reads."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,16 +37,67 @@ class Cloud(np.ndarray):
         return array if array is self else np.asarray(array)[()]
 
 
-class _Scan(NamedTuple):
+class Sweep(NamedTuple):
+    """One scan in the model's columns."""
+
     moment: Moment
     points: np.ndarray
-    as_sweep: np.ndarray
+    when_earlier: np.ndarray  # What is left of them once a newer scan has come.
+
+    @classmethod
+    def of(cls, scan: np.ndarray, moment: Moment, config: PointConfig, origin: Sequence[float]) -> "Sweep":
+        points = np.zeros((len(scan), len(config.columns)), np.float32)
+        for index, column in enumerate(config.scan_columns):
+            if column is not None:
+                points[:, index] = scan[:, column]
+        if not (config.drop_close and config.sweeps):
+            return cls(moment, points, points)
+        on_roof = (np.abs(points[:, 0] - origin[0]) < OWN_ROOF) & (np.abs(points[:, 1] - origin[1]) < OWN_ROOF)
+        return cls(moment, points, points.compress(~on_roof, axis=0))
+
+
+def checked_scan(field: str, scan: ArrayLike, config: PointConfig) -> np.ndarray:
+    raw = values.on_host(scan, field)
+    needed = 1 + max(column for column in config.scan_columns if column is not None)
+    if raw.ndim != 2 or raw.shape[1] < needed or raw.dtype.kind != "f":
+        names = "x, y, z" + ", intensity" * (needed > 3) + " and further columns" * (needed > 4)
+        raise FrameError(f"{field} is {raw.dtype}{list(raw.shape)}; expected floats [n, {needed}]: {names}.")
+    return raw
+
+
+def warn_of_break(now: Moment, last: Moment, config: PointConfig) -> FrameWarning | None:
+    """If the earlier scans must be forgotten."""
+    if config.sweeps and (reason := now.break_since(last)):
+        return FrameWarning(f"{reason}, so the earlier scans were forgotten.", "sweeps_reset", LIDAR)
+    return None
+
+
+def accumulate(sweeps: Iterable[Sweep], config: PointConfig) -> Cloud:
+    """The first sweep, which is the newest, then the others moved into its axes."""
+    newest, *earlier = sweeps
+    if not earlier and config.pad_lone_scan:
+        earlier = [newest] * config.sweeps
+    cloud, end = np.concatenate([newest.points, *(sweep.when_earlier for sweep in earlier)]), len(newest.points)
+    for sweep in earlier:
+        part = cloud[end : end + len(sweep.when_earlier)]
+        end += len(part)
+        if (age := config.age_column) is not None:
+            part[:, age] = newest.moment.timestamp - sweep.moment.timestamp
+        if sweep is not newest:
+            to_newest = newest.moment.axes_from(sweep.moment)
+            # Rounded after the rotation and again after the translation, as in training.
+            part[:, :3] = part[:, :3] @ to_newest[:3, :3].T
+            part[:, :3] += to_newest[:3, 3]
+    stamped = cloud.view(Cloud)
+    stamped.accumulation = Accumulation(config)  # With no time, so that a caller may replay the frame at another.
+    return stamped
 
 
 class SweepBuffer:
     """Keeps the newest scan and up to `sweeps` before it.
 
     The defaults are the published models'. `Engine.sweep_buffer` makes one with a bundle's own settings.
+    `origin` is the x and y of the model's own axes among the scans', around which `drop_close` drops points.
     """
 
     def __init__(
@@ -56,13 +107,15 @@ class SweepBuffer:
         columns: Sequence[str | int] = PUBLISHED.columns,
         drop_close: bool = PUBLISHED.drop_close,
         pad_lone_scan: bool = PUBLISHED.pad_lone_scan,
+        origin: Sequence[float] = (0.0, 0.0),
     ) -> None:
+        self._origin = origin
         settings = {"sweeps": sweeps, "columns": columns, "drop_close": drop_close, "pad_lone_scan": pad_lone_scan}
         try:
             self._config = PointConfig.model_validate(settings)
         except ValidationError as error:
             raise ConfigError(f"SweepBuffer: {describe(error)}") from error
-        self._scans: deque[_Scan] = deque(maxlen=sweeps + 1)
+        self._scans: deque[Sweep] = deque(maxlen=sweeps + 1)
         self._warnings: list[FrameWarning] = []
         self._was_read = False
 
@@ -72,48 +125,24 @@ class SweepBuffer:
         Earlier scans are forgotten if time has gone backwards or on by over two seconds, or the pose has jumped.
         That is returned as a warning, and the next frame's result has it too.
         """
-        raw, sources = values.on_host(scan, "scan"), self._config.scan_columns
-        needed = 1 + max(column for column in sources if column is not None)
-        if raw.ndim != 2 or raw.shape[1] < needed or raw.dtype.kind != "f":
-            names = "x, y, z" + ", intensity" * (needed > 3) + " and further columns" * (needed > 4)
-            raise FrameError(f"scan is {raw.dtype}{list(raw.shape)}; expected floats [n, {needed}]: {names}.")
+        raw = checked_scan("scan", scan, self._config)
         moment = Moment(values.seconds("timestamp", timestamp), values.pose("pose", pose))
-        points = np.zeros((len(raw), len(sources)), np.float32)
-        for index, column in enumerate(sources):
-            if column is not None:
-                points[:, index] = raw[:, column]
-        on_roof = (np.abs(points[:, 0]) < OWN_ROOF) & (np.abs(points[:, 1]) < OWN_ROOF)
         if self._was_read:
             self._warnings, self._was_read = [], False
-        warning = None
-        if self._scans and self._config.sweeps and (reason := moment.break_since(self._scans[0].moment)):
-            warning = FrameWarning(f"{reason}, so the earlier scans were forgotten.", "sweeps_reset", LIDAR)
+        warning = warn_of_break(moment, self._scans[0].moment, self._config) if self._scans else None
+        if warning:
             self.reset()
             self._warnings = [warning]
-        self._scans.appendleft(_Scan(moment, points, points[~on_roof] if self._config.drop_close else points))
+        self._scans.appendleft(Sweep.of(raw, moment, self._config, self._origin))
         return warning
 
     def points(self) -> Cloud:
         """`Frame.points` for the newest scan's moment: that scan, then the earlier ones moved into its axes."""
         if not self._scans:
             raise FrameError("The sweep buffer is empty. Add a scan first.")
-        newest, *earlier = self._scans
-        if not earlier and self._config.pad_lone_scan:
-            earlier = [newest] * self._config.sweeps
-        cloud, end = np.concatenate([newest.points, *(scan.as_sweep for scan in earlier)]), len(newest.points)
-        for scan in earlier:
-            part = cloud[end : end + len(scan.as_sweep)]
-            end += len(part)
-            if (age := self._config.age_column) is not None:
-                part[:, age] = newest.moment.timestamp - scan.moment.timestamp
-            if scan is not newest:
-                to_newest = newest.moment.axes_from(scan.moment)
-                # Rounded after the rotation and again after the translation, as in training.
-                part[:, :3] = part[:, :3] @ to_newest[:3, :3].T
-                part[:, :3] += to_newest[:3, 3]
-        stamped, self._was_read = cloud.view(Cloud), True
-        stamped.accumulation = Accumulation(self._config, newest.moment.timestamp, tuple(self._warnings))
-        return stamped
+        cloud, self._was_read = accumulate(self._scans, self._config), True
+        cloud.accumulation = Accumulation(self._config, self._scans[0].moment.timestamp, tuple(self._warnings))
+        return cloud
 
     def reset(self) -> None:
         self._scans.clear()

@@ -41,6 +41,13 @@ def numbers(field: str, value: ArrayLike, expected: str) -> np.ndarray:
     return array
 
 
+def file_bytes(field: str, value: Any) -> bytes:
+    try:
+        return value if isinstance(value, bytes) else bytes(memoryview(value))
+    except TypeError as error:
+        raise FrameError(f"{field} is {type(value).__name__}; expected the bytes of a compressed image.") from error
+
+
 def seconds(field: str, value: object) -> float:
     if (
         isinstance(value, bool)

@@ -3,36 +3,29 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from bevperc.config import ModelConfig, PointConfig
-from bevperc.frame import Frame
-from bevperc.sources.image_files import NvJpeg
-
-
-class Needs(NamedTuple):
-    """The sensors that a model reads."""
-
-    cameras: Sequence[str] = ()
-    cloud: PointConfig | None = None
-
-    @classmethod
-    def of(cls, config: ModelConfig) -> "Needs":
-        return cls(config.cameras, config.cloud)
+from bevperc.frame import Axes, Frame
+from bevperc.sensors.compressed import NvJpeg
+from bevperc.sensors.needs import Needs
 
 
 class Scene(ABC):
     """One unbroken drive. It holds no sensor data, and can be pickled for a worker on another machine."""
 
     name: str
+    axes: Axes = "model"
+    frame_id = "base_link"  # What ROS calls those axes, if they are the vehicle's.
 
     @abstractmethod
     def __len__(self) -> int:
-        """How many frames it has, or at most has."""
+        """How many frames it has, or is expected to have."""
 
     @abstractmethod
     def only(self, indices: Sequence[int]) -> "Scene":
-        """The scene with only these frames, in ascending order. The scans between them still count as sweeps."""
+        """The scene with only these frames, in ascending order. Indices past its end are passed over.
+
+        The scans between the frames still count as sweeps.
+        """
 
     @abstractmethod
     def fingerprint(self) -> str:

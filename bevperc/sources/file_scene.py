@@ -2,6 +2,7 @@
 
 import math
 import os
+from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,10 +15,10 @@ from pydantic_core import to_json
 
 from bevperc.errors import DamagedFileError, DatasetError
 from bevperc.files import file_stamp, sha256
-from bevperc.frame import LIDAR, Array, Camera, Frame, FrameWarning
+from bevperc.frame import LIDAR, Array, Axes, Camera, Frame, FrameWarning
+from bevperc.sensors.compressed import NvJpeg, decode_image
 from bevperc.sensors.sweeps import Accumulation, SweepBuffer
 from bevperc.sources.base import Scene
-from bevperc.sources.image_files import NvJpeg, read_image
 from bevperc.sources.lidar import Lidar
 from bevperc.sources.scan_files import read_scan
 
@@ -33,14 +34,15 @@ class Shot(NamedTuple):
     extrinsics: np.ndarray
     distortion: Sequence[float] | None = None
     size: tuple[int, int] | None = None  # The height and width that it was calibrated at, if the rig says.
+    fisheye: bool = False
 
     def read(self, on_gpu: Future[dict[Path, Array]] | None) -> Camera:
         image = on_gpu.result().get(self.file) if on_gpu else None
-        image = read_image(self.file) if image is None else image
+        image = decode_image(self.file) if image is None else image
         if self.size and tuple(image.shape[:2]) != self.size:
             (height, width), (rows, columns, _) = self.size, image.shape
             raise DatasetError(f"{self.file} is {columns}x{rows}, but its camera was calibrated at {width}x{height}.")
-        return Camera(image, self.intrinsics, self.extrinsics, self.distortion)
+        return Camera(image, self.intrinsics, self.extrinsics, self.distortion, fisheye=self.fisheye)
 
 
 class Scan(NamedTuple):
@@ -68,17 +70,18 @@ class FileScene(Scene):
     name: str
     samples: Sequence[Sample]
     lidar: Lidar | None
+    axes: Axes = "model"
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def only(self, indices: Sequence[int]) -> "FileScene":
-        return replace(self, samples=[self.samples[index] for index in indices])
+        return replace(self, samples=[self.samples[index] for index in indices[: bisect_left(indices, len(self))]])
 
     def fingerprint(self) -> str:
         stamps = list(map(file_stamp, dict.fromkeys(file for sample in self.samples for file in sample.files)))
         samples = [sha256(to_json(sample, fallback=np.ndarray.tolist)) for sample in self.samples]
-        return sha256(to_json([self.name, self.lidar, samples, stamps], fallback=np.ndarray.tolist))
+        return sha256(to_json([self.name, self.axes, self.lidar, samples, stamps], fallback=np.ndarray.tolist))
 
     def frames(self, nvjpeg: NvJpeg | None = None) -> Generator[Frame, None, None]:
         """Later frames are read and decoded on all cores while one is in use."""
@@ -112,8 +115,8 @@ class _Reader:
             self._scans = {file: earlier.get(file) or self.pool.submit(_read_scan, lidar, file) for file in files}
             cloud = self.pool.submit(_accumulate, lidar, sample.scans, self._scans, set(files) - earlier.keys())
         shots = {name: shot for name, shot in sample.cameras.items() if shot}
-        pinholes = [shot.file for shot in shots.values() if shot.distortion is None]  # Lenses need the host.
-        on_gpu = self.pool.submit(self._nvjpeg.read, pinholes) if self._nvjpeg else None
+        images = {shot.file: shot.file for shot in shots.values()}
+        on_gpu = self.pool.submit(self._nvjpeg.decode, images) if self._nvjpeg else None
         cameras = {name: self.pool.submit(shot.read, on_gpu) for name, shot in shots.items()}
         return lambda: self._finish(sample, cameras, cloud)
 
@@ -133,7 +136,8 @@ class _Reader:
             except DamagedFileError as error:
                 points, own = _no_points(lidar), [self._excuse(LIDAR, error)]
             warnings += own
-        return Frame(sample.timestamp, sample.pose, cameras, points, self._scene.name, sample.id, tuple(warnings))
+        frame = Frame(sample.timestamp, sample.pose, cameras, points, self._scene.name, sample.id, tuple(warnings))
+        return replace(frame, axes="vehicle") if self._scene.axes == "vehicle" else frame
 
     def _excuse(self, sensor: str, error: DamagedFileError) -> FrameWarning:
         """One bad file costs that sensor one frame. A sensor whose files are mostly bad fails the scene."""
@@ -160,7 +164,7 @@ def _accumulate(
     own = reads[scans[-1].file].result()
     if lidar.is_accumulated:
         return lidar.as_cloud(own), []
-    buffer, warnings = SweepBuffer(**lidar.cloud.model_dump()), []
+    buffer, warnings = SweepBuffer(**lidar.cloud.model_dump(), origin=lidar.origin), []
     for scan in scans:
         try:
             warning = buffer.add(reads[scan.file].result(), scan.timestamp, scan.pose)

@@ -14,6 +14,7 @@ class Lidar(NamedTuple):
     columns: tuple[str, ...]  # Those of its scans.
     cloud: PointConfig
     extrinsics: np.ndarray | None = None
+    origin: tuple[float, float] = (0.0, 0.0)  # As for a `SweepBuffer`.
 
     @property
     def ordered(self) -> tuple[str, ...]:

@@ -10,8 +10,9 @@ from bevperc.config import PointConfig
 from bevperc.errors import DatasetError
 from bevperc.frame import NUSCENES_CAMERAS, Frame
 from bevperc.sensors.geometry import inverse
+from bevperc.sensors.needs import Needs
 from bevperc.sensors.rotations import rigid_transform
-from bevperc.sources.base import Needs, Source
+from bevperc.sources.base import Source
 from bevperc.sources.file_scene import FileScene, Sample, Scan, Shot
 from bevperc.sources.lidar import Lidar
 

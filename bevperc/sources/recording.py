@@ -12,17 +12,20 @@ from typing import Annotated
 import numpy as np
 from pydantic import AfterValidator, Field, ValidationError
 
-from bevperc.config import PointConfig, describe
+from bevperc.config import ModelConfig, PointConfig, describe
 from bevperc.config.fields import require
+from bevperc.config.open_record import OpenRecord
 from bevperc.errors import ConfigError, DatasetError, FrameError
 from bevperc.frame import Frame, FrameWarning
 from bevperc.sensors import values
+from bevperc.sensors.calibration import Matrix, is_fisheye
 from bevperc.sensors.continuity import Moment
-from bevperc.sources.base import Needs, Source
+from bevperc.sensors.needs import Needs
+from bevperc.sources.base import Source
 from bevperc.sources.file_scene import FileScene, Sample, Scan, Shot
 from bevperc.sources.lidar import Lidar
-from bevperc.sources.records import Box, OpenRecord, read_lines
-from bevperc.sources.rig import Matrix, Rig, read_rig
+from bevperc.sources.records import Box, read_lines
+from bevperc.sources.rig import Rig, read_rig
 from bevperc.terminal import printable
 
 RIG, FRAMES = "rig.yaml", "frames.jsonl"
@@ -54,8 +57,16 @@ class Recording:
         self.folder = Path(os.path.realpath(folder))
         self.name = name or self.folder.name
 
-    def frames(self, *, cameras: Sequence[str] | None = None, points: PointConfig | bool = True) -> Iterator[Frame]:
-        """By default, with all the rig's cameras, and any cloud as the published models read it."""
+    def frames(
+        self,
+        *,
+        cameras: Sequence[str] | None = None,
+        points: PointConfig | bool = True,
+        config: ModelConfig | None = None,
+    ) -> Iterator[Frame]:
+        """As the model of `config` reads them. By default, with all the rig's cameras and the published cloud."""
+        if config:
+            return self.scene(Needs.of(config)).frames()
         rig = self._rig()
         cloud = points if isinstance(points, PointConfig) else PointConfig() if points and rig.lidar else None
         return self.scene(Needs(tuple(rig.cameras) if cameras is None else cameras, cloud)).frames()
@@ -64,7 +75,7 @@ class Recording:
         rig = self._rig()
         with _at(self.folder / RIG):
             mounts = {name: _mount(rig, name) for name in needs.cameras}
-            lidar = _lidar(rig, needs.cloud) if needs.cloud else None
+            lidar = _lidar(rig, needs.cloud, needs.origin) if needs.cloud else None
         scans: deque[Scan] = deque(maxlen=1 + (lidar.cloud.sweeps if lidar and not lidar.is_accumulated else 0))
         samples, last, unfinished = [], None, list[str]()
         for where, frame_id, line in self.lines(unfinished.append):
@@ -91,7 +102,7 @@ class Recording:
         for where in unfinished:
             warning = FrameWarning(f"{where} breaks off, so the log ends before it.", "unreadable_file")
             samples[-1] = replace(samples[-1], warnings=(warning,))
-        return FileScene(self.name, samples, lidar)
+        return FileScene(self.name, samples, lidar, rig.axes)
 
     def lines(self, cut_short: Callable[[str], None] = lambda where: None) -> Iterator[tuple[str, str, Line]]:
         """Each line's place for errors, its frame's id, and its content."""
@@ -190,13 +201,14 @@ def _mount(rig: Rig, name: str) -> Shot:
         )
     intrinsics = values.intrinsics(f"cameras.{name}.intrinsics", camera.intrinsics)
     extrinsics = values.rigid(f"cameras.{name}.extrinsics", camera.extrinsics)
-    size = (camera.image_height, camera.image_width) if camera.image_height and camera.image_width else None
-    return Shot(Path(), intrinsics, extrinsics, camera.distortion, size)
+    return Shot(Path(), intrinsics, extrinsics, camera.distortion, camera.size, is_fisheye(camera.distortion_model))
 
 
-def _lidar(rig: Rig, cloud: PointConfig) -> Lidar:
+def _lidar(rig: Rig, cloud: PointConfig, origin: tuple[float, float]) -> Lidar:
     if rig.lidar is None:
         raise DatasetError("It has no `lidar`, and the model reads points.")
     mount = None if rig.lidar.extrinsics is None else values.rigid("lidar.extrinsics", rig.lidar.extrinsics)
-    (lidar := Lidar(rig.lidar.columns, cloud, mount)).check("lidar.columns")
+    (lidar := Lidar(rig.lidar.columns, cloud, mount, origin if rig.axes == "vehicle" else (0.0, 0.0))).check(
+        "lidar.columns"
+    )
     return lidar

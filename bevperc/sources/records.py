@@ -1,47 +1,20 @@
 """Boxes and maps in files. A recording's labels and a run's results have the same form."""
 
-import difflib
-import functools
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError
 
-from bevperc.config import Strict, describe
+from bevperc.config import describe
+from bevperc.config.open_record import OpenRecord
 from bevperc.errors import DatasetError
 from bevperc.result import Boxes, Map
 
 MAX_LINE_CHARACTERS = 2**24
 Line = TypeVar("Line", bound=BaseModel)
-
-
-class OpenRecord(Strict):
-    """It may have keys of the user's own, which are passed over. One that looks like a slip for ours is refused."""
-
-    model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _no_near_miss(cls, record: Any) -> Any:
-        if isinstance(record, dict):
-            _refuse_near_misses(cls, tuple(record))
-        return record
-
-
-@functools.lru_cache(256)
-def _refuse_near_misses(kind: type[BaseModel], keys: tuple[object, ...]) -> None:
-    ours = [field.alias or name for name, field in kind.model_fields.items()]
-    for key in (str(key) for key in keys if key not in ours):
-        for name in ours:
-            # Beside the real key, only the closest likeness is a slip: `timestamp_ns` may well be the user's own.
-            bar = 0.9 if name in keys or len(name) < 3 else 0.8
-            if difflib.SequenceMatcher(None, key.lower(), name).ratio() >= bar:
-                raise ValueError(
-                    f"{key}: Extra inputs are passed over, but this is too like `{name}`. Correct or rename it"
-                )
 
 
 class Box(OpenRecord):

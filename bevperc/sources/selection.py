@@ -1,5 +1,6 @@
 """The part of a source that a command was asked to read."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,7 +9,8 @@ from itertools import islice
 from bevperc.config import ModelConfig
 from bevperc.errors import DatasetError
 from bevperc.frame import Frame
-from bevperc.sources.base import Needs, Scene, Source
+from bevperc.sensors.needs import Needs
+from bevperc.sources.base import Scene, Source
 
 RUN_LENGTH = 2  # A model with memory meets other values on a later frame than on a first one.
 
@@ -32,7 +34,7 @@ class Selection:
                     raise
                 damaged(name, error)
                 continue
-            yield (scene := scene.only(range(len(scene))[:: self.stride][:left]))
+            yield (scene := scene.only(range(0, sys.maxsize, self.stride)[:left]))
             if left is not None and (left := left - len(scene)) == 0:
                 return
 
@@ -48,5 +50,5 @@ class Selection:
             scene = self.source.scene(names[index], Needs.of(config))
             starts = {run * len(scene) // share for run in range(share)}
             chosen = sorted({start + step * self.stride for start in starts for step in range(RUN_LENGTH)})
-            scenes.append(scene.only([frame for frame in chosen if frame < len(scene)]))
+            scenes.append(scene.only(chosen))
         return islice((frame for scene in scenes for frame in scene.frames()), count)

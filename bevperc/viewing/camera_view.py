@@ -7,7 +7,7 @@ from bevperc.frame import Camera
 from bevperc.sensors.values import on_host
 from bevperc.viewing.content import BACKGROUND, ShownBoxes
 from bevperc.viewing.text import LINE_HEIGHT, caption
-from bevperc.viewing.wireframes import CAGE, draw_wireframes, wireframes
+from bevperc.viewing.wireframes import CAGE, draw_wireframes
 
 LOWEST_CAPTIONED = 20  # Pixels. Captions on boxes lower than this would bury them.
 
@@ -34,7 +34,7 @@ def camera_view(name: str, camera: Camera | None, shown: ShownBoxes | None, size
 
 
 def _draw_boxes(image: Image.Image, shown: ShownBoxes, projection: np.ndarray) -> None:
-    drawn = draw_wireframes(image, wireframes(shown.boxes, CAGE), projection, shown.colors)
+    drawn = draw_wireframes(image, shown.boxes.place(CAGE), projection, shown.colors)
     if shown.boxes.track_ids is None:  # Then the colour tells the class.
         return
     for index, pixels in drawn.items():

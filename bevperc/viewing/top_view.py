@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from bevperc.result import Map
 from bevperc.viewing.content import BACKGROUND, POINT_COLOR, ShownBoxes, map_pixels
 from bevperc.viewing.text import TEXT_COLOR, caption
-from bevperc.viewing.wireframes import OUTLINE, draw_wireframes, wireframes
+from bevperc.viewing.wireframes import OUTLINE, draw_wireframes
 
 SIDE = 576
 LOOK_AHEAD = 0.5  # Seconds of travel that a box's velocity line shows.
@@ -31,7 +31,7 @@ def top_view(points: np.ndarray, grid: Map | None, shown: ShownBoxes | None, ext
             travel = np.pad(np.where(np.isfinite(boxes.velocities), boxes.velocities, 0), ((0, 0), (0, 1)))
             paths = np.stack([boxes.centers, boxes.centers + LOOK_AHEAD * travel], axis=1)
             draw_wireframes(image, paths[:, None], projection, shown.colors, width=1)
-        draw_wireframes(image, wireframes(boxes, OUTLINE), projection, shown.colors)
+        draw_wireframes(image, boxes.place(OUTLINE), projection, shown.colors)
     caption(image, 0, 0, f"{2 * extent:g} m across")
     return image
 

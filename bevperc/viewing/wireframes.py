@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from bevperc.result import Boxes
 from bevperc.viewing.content import Color
 
 LINE_WIDTH = 2
@@ -20,13 +19,6 @@ _CROSS_ON_FRONT = [[(0.5, -y, -0.5), (0.5, y, 0.5)] for y in (-0.5, 0.5)]
 _ARROWHEAD = [[(0.2, y, -0.5), (0.5, 0, -0.5)] for y in (-0.5, 0.5)]
 CAGE = np.array(_RINGS + _POSTS + _CROSS_ON_FRONT)
 OUTLINE = np.array(_RINGS[:4] + _ARROWHEAD)
-
-
-def wireframes(boxes: Boxes, segments: np.ndarray) -> np.ndarray:
-    """`[boxes, segments, 2, 3]`: CAGE or OUTLINE around each box, in the reference axes."""
-    x, y, z = np.moveaxis(segments * boxes.sizes[:, None, None], -1, 0)
-    sin, cos = np.sin(boxes.yaws)[:, None, None], np.cos(boxes.yaws)[:, None, None]
-    return np.stack([cos * x - sin * y, sin * x + cos * y, z], axis=-1) + boxes.centers[:, None, None]
 
 
 def draw_wireframes(

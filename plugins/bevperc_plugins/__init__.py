@@ -8,6 +8,7 @@ from bevperc_plugins.depth_images import draw_depths
 from bevperc_plugins.dispatch import Implementation, use
 from bevperc_plugins.fusion import Fusion
 from bevperc_plugins.operator import DOMAIN, VERSION, Operator, is_custom
+from bevperc_plugins.pixels import ENCODINGS, convert_pixels, remap_pixels
 from bevperc_plugins.pool_index import Frustum, index_frustum
 from bevperc_plugins.resize import Resize
 from bevperc_plugins.site_lookup import find_rows
@@ -21,6 +22,7 @@ OPERATORS = {operator.name: operator for operator in (deformable_aggregate, pool
 
 __all__ = [
     "DOMAIN",
+    "ENCODINGS",
     "OPERATORS",
     "VERSION",
     "Frustum",
@@ -33,6 +35,7 @@ __all__ = [
     "Window",
     "attend",
     "attend_in_windows",
+    "convert_pixels",
     "convolve_relu",
     "deformable_aggregate",
     "draw_depths",
@@ -42,6 +45,7 @@ __all__ = [
     "index_frustum",
     "is_custom",
     "pool_to_bev",
+    "remap_pixels",
     "sparse_convolve",
     "use",
     "voxelize",

@@ -14,7 +14,7 @@ from bevperc.datasets import Recording
 from bevperc.demo import drive
 from bevperc.errors import DamagedFileError, DatasetError
 from bevperc.models.generated import generated_frames
-from bevperc.sources.image_files import read_image
+from bevperc.sensors.compressed import decode_image
 from bevperc.sources.scan_files import read_scan
 from tests.helpers import fusion_config
 from tests.sources.logs import edit_lines, edit_rig, write_lines, write_log
@@ -71,7 +71,7 @@ def test_twelve_bits_in_a_sixteen_bit_colour_image_are_refused(tmp_path, suffix)
     else:
         pytest.importorskip("cv2").imwrite(str(file), pixels)
     with pytest.raises(DatasetError, match="more than 8 bits") as raised:
-        read_image(file)
+        decode_image(file)
     assert not isinstance(raised.value, DamagedFileError)  # That would only mask the camera.
 
 

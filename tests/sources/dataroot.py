@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from bevperc.datasets import NuScenes
-from bevperc.sources.base import Needs
+from bevperc.sensors.needs import Needs
 
 EMPTY_TABLES = ["category", "attribute", "visibility", "instance", "sample_annotation"]
 LIDAR_TO_EGO = np.array([[0.0, 1, 0, 0.9], [-1, 0, 0, 0], [0, 0, 1, 1.8], [0, 0, 0, 1]])

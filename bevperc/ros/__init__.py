@@ -1,0 +1,1 @@
+"""ROS's messages, logs and node. Only the node needs ROS itself."""
