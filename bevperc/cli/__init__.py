@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from bevperc import __version__
-from bevperc.cli import bench, build, demo, doctor, evaluate, export, inspect, run, verify
+from bevperc.cli import bench, build, demo, doctor, evaluate, export, inspect, ros, run, verify
 from bevperc.cli.options import with_option_groups
 from bevperc.errors import BevpercError
 from bevperc.terminal import printable, stderr
@@ -27,6 +27,7 @@ for command in (
 ):
     app.command()(with_option_groups(command))
 app.command("eval")(with_option_groups(evaluate.evaluate))
+app.command(context_settings=ros.PASS_ON_OPTIONS)(with_option_groups(ros.ros))
 
 
 def _print_version(asked: bool) -> None:

@@ -22,7 +22,7 @@ def bench(
 
     held = list(source.first_frames(options.open_bundle(bundle).manifest.config, FRAMES_HELD))
     figures = benchmark(bundle, held, frames, **vars(where))
-    figures["source"] = "nuscenes" if source.nuscenes else "recording" if source.recording else "generated"
+    figures["source"] = source.kind or "generated"
     graph = ", one CUDA graph" if figures["cuda_graph"] else ""
     precision = " computed in ".join(dict.fromkeys([figures["precision"], figures["arithmetic"]]))
     lines = {

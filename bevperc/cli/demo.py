@@ -21,8 +21,9 @@ def demo(
     from bevperc.bundle import Bundle
     from bevperc.config import demo_presets
     from bevperc.demo import drive
+    from bevperc.demo.bag import check_replaceable, write_bag
     from bevperc.demo.recording import write_recording
-    from bevperc.evaluation.labelled import score_recordings
+    from bevperc.evaluation.labelled import score_labelled
     from bevperc.export import export
     from bevperc.jobs.batch import run_job
     from bevperc.jobs.worker import Job
@@ -31,8 +32,10 @@ def demo(
     from bevperc.timing import benchmark
 
     chosen = where.select()
+    check_replaceable(bag := out / "drive.mcap")
     generated = list(drive(seed, frames))
     write_recording(log := out / "drive", generated)
+    write_bag(bag, generated)
     source, lines = (
         options.SourceOptions(recording=log).open(),
         [f"On a synthetic drive of {frames} frames that the models never saw:"],
@@ -44,11 +47,11 @@ def demo(
             raise DatasetError(failed[log.name])
         speed = benchmark(bundle.folder, [frame for frame, _ in generated], TIMED_FRAMES, **vars(where))
         lines += [
-            f"{preset}: {_accuracy(score_recordings(Results(results), source))}; "
+            f"{preset}: {_accuracy(score_labelled(Results(results), source))}; "
             f"{speed['fps']:.0f} FPS with {speed['backend']} on {chosen.device}",
             f"  {results / 'scenes' / log.name / 'pictures/animation.webp'}",
         ]
-    show("\n".join(lines))
+    show("\n".join([*lines, f"The drive is also in {bag}, as a ROS 2 bag."]))
 
 
 def _accuracy(figures: dict[str, Any]) -> str:

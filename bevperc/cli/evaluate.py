@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,25 +23,32 @@ def evaluate(
     ],
     source: options.SourceOptions,
     json_file: options.JsonFile = None,
+    max_range: Annotated[
+        float | None, Option(min=0, help="For your own labels: metres beyond which none count.")
+    ] = None,
+    min_score: Annotated[float, Option(min=0, help="Lower scores do not count in errors or in agreement.")] = 0.2,
     against: Annotated[Path | None, Option(help="Another run, or a submission.", rich_help_panel=_AGAINST)] = None,
     tolerance: Annotated[float, Option(min=0, help="Metres; the other limits follow.", rich_help_panel=_AGAINST)] = 0.1,
-    min_score: Annotated[float, Option(min=0, help="Lower scores do not count.", rich_help_panel=_AGAINST)] = 0.2,
     pass_mark: Annotated[float, Option(min=0, max=1, help="The share to agree.", rich_help_panel=_AGAINST)] = 0.95,
 ) -> None:
     """Score results against a dataset's labels, or compare them with other results."""
     from bevperc.evaluation.against import compare
     from bevperc.evaluation.agreement import Tolerance
     from bevperc.evaluation.devkit import score_nuscenes
-    from bevperc.evaluation.labelled import score_recordings
+    from bevperc.evaluation.labelled import score_labelled
     from bevperc.results.reading import Results
 
     if bool(against) == source.given:
-        raise ConfigError("Give either the labels, with --nuscenes ROOT or --recording DIR, or else --against RESULTS.")
+        raise ConfigError("Give either the labels, with --nuscenes, --recording or --bag, or else --against RESULTS.")
+    if max_range is not None and (against or source.nuscenes):
+        raise ConfigError("--max-range goes with --recording or --bag. nuScenes has limits of its own.")
     sides = [Results(path) for path in (results, against) if path]
     if against:
         figures = compare(sides[0], sides[1], Tolerance(tolerance, min_score, pass_mark))
+    elif source.nuscenes:
+        figures = score_nuscenes(sides[0], source.open())
     else:
-        figures = (score_nuscenes if source.nuscenes else score_recordings)(sides[0], source.open())
+        figures = score_labelled(sides[0], source.open(), math.inf if max_range is None else max_range, min_score)
     print_figures(figures)
     for side in sides:
         print_warnings(side.warnings(), f"Warnings in {side.path}")

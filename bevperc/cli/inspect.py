@@ -3,7 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from bevperc.cli import options
 from bevperc.errors import ConfigError
@@ -12,14 +12,25 @@ from bevperc.terminal import show
 
 def inspect(
     model: options.ModelOptions,
+    source: options.SourceOptions,
     bundle: Annotated[Path | None, Argument(help="The folder that `bevperc export` wrote.", show_default=False)] = None,
+    out: Annotated[Path | None, Option(dir_okay=False, help="With a source: the picture, such as rig.png.")] = None,
+    frame: Annotated[int, Option(min=0, help="With a source: which frame of its first scene to draw.")] = 0,
 ) -> None:
-    """Say what was understood of a config, a checkpoint or a bundle, what was assumed, and what was ignored."""
+    """Say what was understood of a config, a checkpoint or a bundle. With a source, draw a frame to check the rig."""
     from bevperc.inspection import describe_bundle
 
     if bool(bundle) == (model != options.ModelOptions()) or not (bundle or model.config or model.checkpoint):
         raise ConfigError("Give either a bundle, or --config or --checkpoint.")
-    show("\n".join(describe_bundle(options.open_bundle(bundle).manifest) if bundle else _describe_model(model)))
+    if bool(out) != source.given or (out and not bundle):
+        raise ConfigError("To draw the rig check, give a bundle, a source and --out PICTURE.")
+    if bundle and out:
+        from bevperc.jobs.rig_check import write_rig_check
+
+        write_rig_check(options.open_bundle(bundle).manifest.config, source.open().source, frame, out)
+        show(f"Wrote {out}.")
+    else:
+        show("\n".join(describe_bundle(options.open_bundle(bundle).manifest) if bundle else _describe_model(model)))
 
 
 def _describe_model(given: options.ModelOptions) -> Iterator[str]:

@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 BundlePath = Annotated[Path, Argument(help="The folder that `bevperc export` wrote.", show_default=False)]
 JsonFile = Annotated[Path | None, Option("--json", dir_okay=False, help="Write every figure here.")]
+RIG_HELP = "A file that says which topics are the sensors, where their names do not."
 _source = functools.partial(Option, rich_help_panel="Source")
 
 
@@ -43,9 +44,11 @@ class BackendOptions:
 class SourceOptions:
     nuscenes: Annotated[Path | None, _source(help="A nuScenes dataroot.")] = None
     recording: Annotated[Path | None, _source(help="A log of your own, or a folder of them.")] = None
+    bag: Annotated[Path | None, _source(help="A ROS bag, or a folder of them.")] = None
+    rig: Annotated[Path | None, _source(help=RIG_HELP)] = None
     version: Annotated[str | None, _source(help="nuScenes' version. By default, the one that is there.")] = None
     split: Annotated[str | None, _source(help="nuScenes' split. By default, the validation split.")] = None
-    scene: Annotated[str | None, _source(help="Only the scene or log of this name.")] = None
+    scene: Annotated[str | None, _source(help="Only the scene, log or bag of this name.")] = None
     limit: Annotated[int | None, _source(min=1, help="Only the first N frames.")] = None
     stride: Annotated[int, _source(min=1, help="Only every Nth frame of each scene.")] = 1
 
@@ -53,7 +56,13 @@ class SourceOptions:
     def given(self) -> bool:
         return self != SourceOptions()
 
+    @property
+    def kind(self) -> str | None:
+        named = [kind for kind in ("nuscenes", "recording", "bag") if getattr(self, kind)]
+        return named[0] if len(named) == 1 else None
+
     def open(self) -> "Selection":
+        from bevperc.sources.bag import Bags
         from bevperc.sources.nuscenes import NuScenesSplit
         from bevperc.sources.recording import Recordings
         from bevperc.sources.selection import Selection
@@ -61,12 +70,15 @@ class SourceOptions:
         kinds = {
             "nuscenes": lambda root: NuScenesSplit(root, self.version, self.split, self.scene),
             "recording": lambda root: Recordings(root, self.scene),
+            "bag": lambda root: Bags(root, self.rig, self.scene),
         }
-        if len(named := [kind for kind in kinds if getattr(self, kind)]) != 1:
-            raise ConfigError("Say where the data is, with one of --nuscenes ROOT and --recording DIR.")
+        if self.kind is None:
+            raise ConfigError("Say where the data is, with one of --nuscenes ROOT, --recording DIR and --bag PATH.")
         if not self.nuscenes and (self.version or self.split):
             raise ConfigError("--version and --split are nuScenes'. Choose one of several logs with --scene.")
-        return Selection(kinds[named[0]](getattr(self, named[0])), self.limit, self.stride)
+        if self.rig and not self.bag:
+            raise ConfigError("--rig goes with --bag. A recording has its own rig.yaml.")
+        return Selection(kinds[self.kind](getattr(self, self.kind)), self.limit, self.stride)
 
     def first_frames(self, config: "ModelConfig", count: int) -> "Iterator[Frame]":
         """`limit` frames, or else `count`: from the source if one is named, else generated."""

@@ -19,16 +19,19 @@ def run(
     min_score: Annotated[float, Option(min=0, max=1, help="Leave out boxes with a lower score.")] = 0.0,
     render: Annotated[bool, Option("--render", help="Also draw each frame, and an animation of each scene.")] = False,
     rerun: Annotated[bool, Option("--rerun", help="Also write each scene as a Rerun recording.")] = False,
+    mcap: Annotated[bool, Option("--mcap", help="Also write each scene's results as ROS messages.")] = False,
+    track: Annotated[bool, Option("--track", help="Give track ids, even if the model has none.")] = False,
     nvjpeg: Annotated[bool, Option("--nvjpeg", help="Decode JPEGs on the GPU, to slightly other pixels.")] = False,
     workers: Annotated[int | None, Option(min=1, max=1024, help="Spread the scenes over N workers.")] = None,
     address: Annotated[str | None, Option(help="Of a Ray cluster, to run the workers there.")] = None,
 ) -> None:
-    """Run a bundle over nuScenes or your own recordings, and write its results."""
+    """Run a bundle over nuScenes, your own recordings or ROS bags, and write its results."""
     from bevperc.jobs.batch import run_job
     from bevperc.jobs.cluster import run_on_ray
     from bevperc.jobs.pool import run_in_processes
     from bevperc.jobs.worker import Job
     from bevperc.results.folder import RunFolder
+    from bevperc.sensors.axes import model_to_vehicle
     from bevperc.sensors.compressed import NvJpeg
 
     if address and not workers:
@@ -39,13 +42,16 @@ def run(
         )
     opened = options.open_bundle(bundle)
     opened.check_files()
+    if source.bag:
+        model_to_vehicle(opened.manifest.config.reference)  # It says what to set, if that is not known.
     selection, device = source.open(), where.device
     if not address:  # A cluster's machines may have other hardware than this one, and choose for themselves.
         place = where.select().device
         device = place.type if device == "auto" else device
         if nvjpeg:
             NvJpeg(place)  # If it cannot work, say so before the results folder is touched.
-    job = Job(bundle.resolve(), opened.checksum, where.backend, device, where.plugins, min_score, render, rerun, nvjpeg)
+    outputs = {"render": render, "rerun": rerun, "mcap": mcap, "track": track, "nvjpeg": nvjpeg}
+    job = Job(bundle.resolve(), opened.checksum, where.backend, device, where.plugins, min_score, **outputs)
     pool = None
     if workers:
         pool = partial(run_on_ray, workers, address) if address else partial(run_in_processes, workers)

@@ -8,6 +8,7 @@ from bevperc.config.fields import Strict, require
 
 LEADING = ("x", "y", "z", "intensity")  # A scan's first columns. Further ones go by their index.
 MAX_COLUMNS = 64
+INTENSITY_NAMES = ("intensity", "reflectivity", "reflectance", "remission", "signal", "i")  # As drivers call it.
 
 Column = Literal["x", "y", "z", "intensity", "age"] | Annotated[int, Field(ge=len(LEADING), lt=MAX_COLUMNS)]
 

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bevperc.evaluation.scores import Figures, MapIou, ground_distances
+from bevperc.evaluation.scores import PAIRING_DISTANCE, Figures, MapIou, ground_distances, yaw_gaps
 from bevperc.matching import match_greedily
 from bevperc.result import Boxes, Result
 
-PAIRING_DISTANCE = 2.0  # Metres. Further apart, two boxes are not of one object.
 RANGES = (0, 15, 30, 50, 100, np.inf)
 GAPS = ("center m", "size m", "yaw rad", "velocity m/s", "score")
 
@@ -102,8 +101,7 @@ class Agreement:
             self._raised += int(raised.sum())
         ours, theirs = (np.zeros((len(x), 2)) if x.velocities is None else np.nan_to_num(x.velocities) for x in (a, b))
         lengths = [np.linalg.norm(gap, axis=1) for gap in (offset, a.sizes - b.sizes, ours - theirs)]
-        turn = np.abs((a.yaws - b.yaws + np.pi) % (2 * np.pi) - np.pi)
-        return np.column_stack([*lengths[:2], turn, lengths[2], np.abs(a.scores - b.scores)])
+        return np.column_stack([*lengths[:2], yaw_gaps(a, b), lengths[2], np.abs(a.scores - b.scores)])
 
     def _tallies(self, boxes: Boxes, origin: np.ndarray | None) -> list[list[_Tally]]:
         tallies = [[self._all, self._by_class[label]] for label in boxes.labels.tolist()]

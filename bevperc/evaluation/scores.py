@@ -13,6 +13,7 @@ from bevperc.result import Boxes, Map
 Figures = dict[str, Any]
 
 DISTANCES = (0.5, 1.0, 2.0, 4.0)  # Metres on the ground, within which a box finds a label.
+PAIRING_DISTANCE = 2.0  # Metres. Further apart, two boxes are not of one object.
 MIN_RECALL = MIN_PRECISION = 0.1
 MAP_THRESHOLDS = (0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65)
 
@@ -24,6 +25,11 @@ def mean(values: Iterable[float | None]) -> float | None:
 
 def ground_distances(a: Boxes, b: Boxes) -> np.ndarray:
     return np.linalg.norm(a.centers[:, None, :2] - b.centers[None, :, :2], axis=2)
+
+
+def yaw_gaps(a: Boxes, b: Boxes) -> np.ndarray:
+    """Row by row, from 0 to pi."""
+    return np.abs((a.yaws - b.yaws + np.pi) % (2 * np.pi) - np.pi)
 
 
 class AveragePrecision:

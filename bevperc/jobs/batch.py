@@ -92,7 +92,7 @@ def run_job(job: Job, manifest: Manifest, selection: Selection, folder: RunFolde
         if folder.previous is None or folder.previous.scenes != run.scenes:
             folder.set_aside()
         if isinstance(selection.source, NuScenesSplit) and run.scenes:
-            _assemble(folder, run.scenes, config, selection.source.dataset)
+            _assemble(folder, run.scenes, config, selection.source.dataset, tracked=config.tracks or job.track)
         folder.write(run)
     return Report(run, sum(summary.frames or 0 for summary in summaries.values()), resumed)
 
@@ -128,12 +128,14 @@ def _finished_run(settings: dict[str, Any], summaries: dict[str, Summary], faile
     )
 
 
-def _assemble(folder: RunFolder, scenes: Sequence[str], config: ModelConfig, dataset: NuScenes) -> None:
+def _assemble(
+    folder: RunFolder, scenes: Sequence[str], config: ModelConfig, dataset: NuScenes, *, tracked: bool
+) -> None:
     """Writes nuScenes' own forms of the results. Any that are still there were made from these very scenes."""
     if config.classes:
         lines = (line for name in scenes for line in read_results(folder.scene(name)))
         found = ((dataset.keyframe(line.id), to_boxes(line.boxes or [], config.classes)) for line in lines)
-        write_submissions(folder.path, config, found)
+        write_submissions(folder.path, config, found, tracked=tracked)
     if config.map_grid and not (folder.path / "maps").exists():
         with replacing_folder(folder.path / "maps") as maps:
             for name in scenes:

@@ -15,12 +15,15 @@ from bevperc.files import replacing_folder
 from bevperc.frame import Frame
 from bevperc.result import Result
 from bevperc.results.scene import Summary, writing_scene
+from bevperc.ros.writing import writing_results
 from bevperc.runtime.pipeline import one_behind
 from bevperc.sensors.compressed import NvJpeg
 from bevperc.sensors.pixels import as_pinhole
 from bevperc.sources.base import Scene
 from bevperc.viewing import writing_pictures, writing_recording
 from bevperc.viewing.content import THRESHOLD, AddFrame
+
+MODEL_FRAME = "bevperc_model"  # What an MCAP calls the model's own axes.
 
 
 class Job(NamedTuple):
@@ -35,6 +38,8 @@ class Job(NamedTuple):
     render: bool = False
     rerun: bool = False
     nvjpeg: bool = False
+    mcap: bool = False
+    track: bool = False
 
 
 class Task(NamedTuple):
@@ -87,9 +92,11 @@ class Worker:
             fingerprint=task.fingerprint,
             backend=engine.backend,
             arithmetic=engine.precision,
+            axes=task.scene.axes,
+            reference=config.reference,
         )
         write = stack.enter_context(writing_scene(folder, summary))
-        viewers = [stack.enter_context(viewer) for viewer in self._viewers(folder, config)]
+        viewers = [stack.enter_context(viewer) for viewer in self._viewers(folder, config, task.scene)]
 
         def keep(frame: Frame, result: Result) -> None:
             if result.boxes is not None:
@@ -101,17 +108,20 @@ class Worker:
 
         return keep
 
-    def _viewers(self, folder: Path, config: ModelConfig) -> Iterator[AbstractContextManager[AddFrame]]:
+    def _viewers(self, folder: Path, config: ModelConfig, scene: Scene) -> Iterator[AbstractContextManager[AddFrame]]:
         threshold = self._job.min_score or THRESHOLD
         if self._job.render:
             yield writing_pictures(folder / "pictures", config.classes, extent=config.extent, threshold=threshold)
         if self._job.rerun:
             yield writing_recording(folder / "scene.rrd", config.classes, threshold=threshold)
+        if self._job.mcap:
+            frame_id = scene.frame_id if scene.axes == "vehicle" else MODEL_FRAME
+            yield writing_results(folder / "results.mcap", config, frame_id, threshold)
 
     def _load(self) -> Engine:
         job = self._job
         if self._engine is None:
-            self._engine = Engine(job.bundle, job.backend, device=job.device, plugins=job.plugins)
+            self._engine = Engine(job.bundle, job.backend, device=job.device, plugins=job.plugins, track=job.track)
         if self._engine.checksum != job.checksum:
             raise BundleError(f"{job.bundle} is not the bundle that the run began with. Run it again.")
         return self._engine

@@ -8,10 +8,13 @@ import numpy as np
 from pydantic_core import from_json
 
 from bevperc.errors import DatasetError
+from bevperc.frame import Axes
 from bevperc.result import Boxes, Result
 from bevperc.results.folder import RunFolder
-from bevperc.results.scene import ResultLine, is_intact, read_results, read_summary
+from bevperc.results.scene import ResultLine, Summary, is_intact, read_results, read_summary
 from bevperc.results.submission import TASKS
+from bevperc.sensors.axes import model_to_vehicle, moved_result
+from bevperc.sensors.geometry import inverse
 from bevperc.sensors.rotations import yaws_of
 from bevperc.sources.records import read_map, to_boxes
 
@@ -24,6 +27,7 @@ class Results:
             raise DatasetError(f"{path} does not exist. Give the --out of `bevperc run`, or a submission.")
         self.path, self._folder = path, RunFolder(path)
         self.run = self._folder.read()
+        self._summaries: dict[str, Summary] = {}  # Only the last one read.
         if self.run and not self.run.finished:
             raise DatasetError(f"The run in {path} did not finish. Run it again, and it will resume.")
 
@@ -39,8 +43,13 @@ class Results:
         counts = {scene: sum(len(line.warnings) for line in self.lines(scene)) for scene in self.run.scenes}
         return {scene: {"unknown": count} for scene, count in counts.items() if count}
 
+    def summary(self, scene: str) -> Summary:
+        if scene not in self._summaries:
+            self._summaries = {scene: read_summary(self._folder.scene(scene))}
+        return self._summaries[scene]
+
     def classes(self, scene: str) -> tuple[str, ...]:
-        return read_summary(self._folder.scene(scene)).classes
+        return self.summary(scene).classes
 
     def ids(self, scene: str) -> list[str]:
         return [line.id for line in read_results(self._folder.scene(scene))]
@@ -50,9 +59,14 @@ class Results:
             raise DatasetError(f"The results in {folder} are truncated or altered. Run it again.")
         return read_results(folder)
 
-    def result(self, scene: str, line: ResultLine, classes: Sequence[str]) -> Result:
+    def result(self, scene: str, line: ResultLine, classes: Sequence[str], axes: Axes | None = None) -> Result:
+        """In `axes`, or by default in those that it was written in."""
         boxes = None if line.boxes is None else to_boxes(line.boxes, classes)
-        return Result(boxes, read_map(self._folder.scene(scene) / line.map) if line.map else None)
+        result = Result(boxes, read_map(self._folder.scene(scene) / line.map) if line.map else None)
+        if axes in (None, (summary := self.summary(scene)).axes):
+            return result
+        to_vehicle = model_to_vehicle(summary.reference)
+        return moved_result(result, to_vehicle if axes == "vehicle" else inverse(to_vehicle))
 
     def outputs(self, scene: str, line: ResultLine) -> dict[str, np.ndarray]:
         return dict(np.load(self._folder.scene(scene) / line.outputs)) if line.outputs else {}

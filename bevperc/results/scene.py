@@ -10,9 +10,10 @@ from pydantic import Field, ValidationError
 from pydantic_core import to_json
 
 from bevperc.config import Strict, describe
+from bevperc.config.model import Reference
 from bevperc.errors import DatasetError
 from bevperc.files import file_sha256
-from bevperc.frame import Frame
+from bevperc.frame import Axes, Frame
 from bevperc.result import Result
 from bevperc.sources.records import Box, box_records, read_lines, write_arrays
 
@@ -35,6 +36,8 @@ class Summary(Strict):
     fingerprint: str  # It covers the bundle, the options and the scene's inputs.
     backend: str | None = None
     arithmetic: str | None = None
+    axes: Axes = "model"
+    reference: Reference | None = None  # Where the model's axes sit in the vehicle's.
     frames: int | None = None
     warnings: tuple[WarningCount, ...] = ()
     checksums: dict[str, str] = Field(default_factory=dict)

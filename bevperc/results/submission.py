@@ -46,14 +46,16 @@ TASKS = ("detection", "tracking")
 UNUSED_INPUTS = {"use_radar": False, "use_map": False, "use_external": False}
 
 
-def write_submissions(folder: Path, config: ModelConfig, frames: Iterable[tuple[Keyframe, Boxes]]) -> None:
+def write_submissions(
+    folder: Path, config: ModelConfig, frames: Iterable[tuple[Keyframe, Boxes]], *, tracked: bool
+) -> None:
     """Sample by sample, since a whole split's boxes would fill gigabytes of memory."""
     if unknown := [name for name in config.classes if name not in CLASSES]:
         logger.warning("nuScenes has no class %s, so its devkit will not read the submission.", ", ".join(unknown))
     meta = {"use_camera": bool(config.cameras), "use_lidar": bool(config.cloud)} | UNUSED_INPUTS
     with ExitStack() as stack:
         files = {}
-        for task in TASKS if config.tracks else TASKS[:1]:
+        for task in TASKS if tracked else TASKS[:1]:
             files[task] = stack.enter_context(stack.enter_context(replacing(folder / f"{task}.json")).open("wb"))
             files[task].write(b'{"meta":%s,"results":{' % to_json(meta))
         for index, (keyframe, boxes) in enumerate(frames):

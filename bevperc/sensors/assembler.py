@@ -17,13 +17,14 @@ from bevperc.sensors.compressed import COMPRESSED
 from bevperc.sensors.continuity import Moment
 from bevperc.sensors.geometry import inverse
 from bevperc.sensors.needs import Needs
-from bevperc.sensors.pending import JoinedScans, PendingFrame
+from bevperc.sensors.pending import Absence, JoinedScans, PendingFrame
 from bevperc.sensors.sweeps import checked_scan, warn_of_break
 from bevperc.sensors.synchronizer import Group, Reading, Synchronizer
 from bevperc.sensors.transforms import Placement, TransformTree
 
 VEHICLE, WORLD = "base_link", "world"
 PATIENCE, MAX_SKEW = 0.3, 0.15  # Seconds.
+LATE_START = 5.0  # Seconds. A sensor whose first reading is further ahead than this has another clock.
 MAX_INTENSITY = 255.0
 
 
@@ -176,7 +177,9 @@ class Assembler:
             unused = {name: reason for name, reason in unused.items() if name in cameras}
         elif scans:
             warnings += self._add_sweep(JoinedScans(scans, moment, self._needs))
-        warnings += [FrameWarning(f"{why}, so it was left out.", "stale_sensor", name) for name, why in unused.items()]
+        warnings += [
+            FrameWarning(f"{why.text}, so it was left out.", "stale_sensor", name) for name, why in unused.items()
+        ]
         if lost := self.lost - self._lost_reported:
             text = f"{lost} readings made no frame, since they came late or repeated a timestamp."
             warnings.append(FrameWarning(text, "late_reading"))
@@ -218,15 +221,18 @@ class Assembler:
         self._sweeps.appendleft(scans)
         return [warning] if warning else []
 
-    def _why_not_mounted(self, name: str, parent: str) -> str:
+    def _why_not_mounted(self, name: str, parent: str) -> Absence:
         known = ", ".join(self.transforms.names) or "none"
-        return f"{name} is in {parent}, and no transform joins that to {self.transforms.vehicle} (known: {known})"
+        vehicle = self.transforms.vehicle
+        return Absence(f"{name} is in {parent}, and no transform joins that to {vehicle} (known: {known})")
 
 
-def _why_missing(name: str, seconds: float | None) -> str:
+def _why_missing(name: str, seconds: float | None) -> Absence:
     if seconds is None:
-        return f"Nothing has come from {name}"
-    return f"The nearest reading of {name} is {seconds:+.3f} s from the frame"
+        return Absence(f"Nothing has come from {name}", has_started=False)
+    return Absence(
+        f"The nearest reading of {name} is {seconds:+.3f} s from the frame", has_started=not 0 < seconds < LATE_START
+    )
 
 
 def _scale_intensity(name: str, points: np.ndarray, scale: float | None) -> tuple[FrameWarning, ...]:

@@ -47,6 +47,15 @@ def decode_image(encoded: Encoded, name: object = None) -> np.ndarray:
         raise DamagedFileError(f"Cannot read the image {name}: {error}") from error
 
 
+def image_size(content: bytes, name: object) -> tuple[int, int]:
+    """The height and width, from the header alone."""
+    try:
+        with _open(content) as image:
+            return image.height, image.width
+    except UNREADABLE as error:
+        raise DamagedFileError(f"Cannot read the image {name}: it is not a JPEG, a PNG or the like") from error
+
+
 def _open(encoded: Encoded) -> ImageFile.ImageFile:
     return Image.open(encoded if isinstance(encoded, Path) else io.BytesIO(encoded))
 

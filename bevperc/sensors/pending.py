@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,13 @@ from bevperc.sensors.continuity import Moment
 from bevperc.sensors.needs import Needs
 from bevperc.sensors.sweeps import Sweep, accumulate
 from bevperc_plugins import ENCODINGS
+
+
+class Absence(NamedTuple):
+    """Why a sensor gave a frame nothing."""
+
+    text: str
+    has_started: bool = True
 
 
 @dataclass
@@ -39,7 +47,7 @@ class PendingFrame:
     frame: Frame  # It has no points yet, and its images may be compressed.
     sweeps: Sequence[JoinedScans]  # Newest first. There are none if the frame has no scan of its own.
     needs: Needs
-    unused: Mapping[str, str]  # The sensors that gave it nothing, each with the reason.
+    unused: Mapping[str, Absence]
 
     def build(self, nvjpeg: NvJpeg | None = None) -> Frame:
         cameras, warnings, points = dict(self.frame.cameras), list(self.frame.warnings), None

@@ -1,5 +1,7 @@
 """The contract between a source of frames and the commands that read one. It need not be made of files."""
 
+import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from pathlib import Path
@@ -7,6 +9,14 @@ from pathlib import Path
 from bevperc.frame import Axes, Frame
 from bevperc.sensors.compressed import NvJpeg
 from bevperc.sensors.needs import Needs
+
+MAX_FRAMES_AHEAD = 8
+HOPELESS_START = 20  # Frames. If a sensor fails in all of these, the fault is not in single files or messages.
+
+
+def frames_ahead(cameras: int) -> int:
+    """How many frames to decode at once, for every core to have an image."""
+    return min(math.ceil((os.cpu_count() or 1) / max(cameras, 1)), MAX_FRAMES_AHEAD)
 
 
 class Scene(ABC):

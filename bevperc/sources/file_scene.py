@@ -1,6 +1,5 @@
 """A scene with one file for each image and scan."""
 
-import math
 import os
 from bisect import bisect_left
 from collections import Counter, deque
@@ -18,12 +17,9 @@ from bevperc.files import file_stamp, sha256
 from bevperc.frame import LIDAR, Array, Axes, Camera, Frame, FrameWarning
 from bevperc.sensors.compressed import NvJpeg, decode_image
 from bevperc.sensors.sweeps import Accumulation, SweepBuffer
-from bevperc.sources.base import Scene
+from bevperc.sources.base import HOPELESS_START, Scene, frames_ahead
 from bevperc.sources.lidar import Lidar
 from bevperc.sources.scan_files import read_scan
-
-MAX_FRAMES_AHEAD = 8
-HOPELESS_START = 20  # Frames. If a sensor's files fail in all of these, the fault is not in single files.
 
 
 class Shot(NamedTuple):
@@ -85,13 +81,12 @@ class FileScene(Scene):
 
     def frames(self, nvjpeg: NvJpeg | None = None) -> Generator[Frame, None, None]:
         """Later frames are read and decoded on all cores while one is in use."""
-        threads = os.cpu_count() or 1
-        reader = _Reader(self, ThreadPoolExecutor(threads), nvjpeg)
+        reader = _Reader(self, ThreadPoolExecutor(os.cpu_count()), nvjpeg)
         started: deque[Callable[[], Frame]] = deque()
         try:
             for sample in self.samples:
                 started.append(reader.start(sample))
-                if len(started) > min(math.ceil(threads / max(len(sample.cameras), 1)), MAX_FRAMES_AHEAD):
+                if len(started) > frames_ahead(len(sample.cameras)):
                     yield started.popleft()()
             while started:
                 yield started.popleft()()

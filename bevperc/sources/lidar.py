@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bevperc.config import PointConfig
+from bevperc.config.points import INTENSITY_NAMES
 from bevperc.errors import DatasetError
-
-INTENSITY_NAMES = ("intensity", "reflectivity", "reflectance", "remission", "signal", "i")
 
 
 class Lidar(NamedTuple):

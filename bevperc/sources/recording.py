@@ -67,12 +67,12 @@ class Recording:
         """As the model of `config` reads them. By default, with all the rig's cameras and the published cloud."""
         if config:
             return self.scene(Needs.of(config)).frames()
-        rig = self._rig()
+        rig = self.rig()
         cloud = points if isinstance(points, PointConfig) else PointConfig() if points and rig.lidar else None
         return self.scene(Needs(tuple(rig.cameras) if cameras is None else cameras, cloud)).frames()
 
     def scene(self, needs: Needs) -> FileScene:
-        rig = self._rig()
+        rig = self.rig()
         with _at(self.folder / RIG):
             mounts = {name: _mount(rig, name) for name in needs.cameras}
             lidar = _lidar(rig, needs.cloud, needs.origin) if needs.cloud else None
@@ -117,7 +117,7 @@ class Recording:
                 seen.add(frame_id)
             yield where, frame_id, line
 
-    def _rig(self) -> Rig:
+    def rig(self) -> Rig:
         with _at(self.folder / RIG):
             return read_rig(self.folder / RIG)
 

@@ -61,7 +61,7 @@ def test_a_failed_write_keeps_the_earlier_submission(tmp_path):
 
     (tmp_path / "detection.json").write_text("earlier")
     with pytest.raises(KeyboardInterrupt):
-        write_submissions(tmp_path, sparse4d_config(classes=CLASSES), interrupted())
+        write_submissions(tmp_path, sparse4d_config(classes=CLASSES), interrupted(), tracked=True)
     assert contents(tmp_path) == {"detection.json": b"earlier"}
 
 
