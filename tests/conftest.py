@@ -6,7 +6,6 @@ import torch
 from hypothesis import settings
 
 from bevperc.cli import main
-from bevperc.config import demo_presets
 from bevperc.export import export
 from bevperc.models.generated import generated_frames
 from tests.helpers import HAS_GPU, TINY_ALTERNATIVE, TINY_V2, fusion_config, sparse4d_config
@@ -58,12 +57,6 @@ def fusion_bundle(tmp_path_factory):
 @pytest.fixture(scope="session")
 def alternative_bundle(tmp_path_factory):
     return export(fusion_config(TINY_ALTERNATIVE), tmp_path_factory.mktemp("other") / "bundle", random_weights=True)
-
-
-@pytest.fixture(scope="session")
-def demo_bundles(tmp_path_factory):
-    """The trained ones, by preset."""
-    return {preset: export(preset, tmp_path_factory.mktemp("trained") / preset) for preset in demo_presets()}
 
 
 def one_of(*fixtures):

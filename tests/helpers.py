@@ -151,8 +151,8 @@ def run_program(name, *arguments, package="tests.programs", without=()):
 
 def loopback_only():
     """The words that put a command in a network namespace of its own. Whatever it starts ends with it."""
-    namespace = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
-    words = [*namespace, "sh", "-c", 'ip link set lo up && "$@"', "sh"]
+    namespace = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc", "--ipc"]
+    words = [*namespace, "sh", "-c", 'ip link set lo up && mount -t tmpfs tmpfs /dev/shm && "$@"', "sh"]
     if not shutil.which("unshare") or subprocess.run([*words, "true"], capture_output=True).returncode:
         if os.environ.get("CI"):
             pytest.fail("CI must be able to make a network namespace")

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from bevperc.bundle import Bundle
     from bevperc.config import ModelConfig
     from bevperc.frame import Frame
+    from bevperc.sources.base import Source
     from bevperc.sources.selection import Selection
 
 logger = logging.getLogger(__name__)
@@ -62,15 +63,19 @@ class SourceOptions:
         return named[0] if len(named) == 1 else None
 
     def open(self) -> "Selection":
-        from bevperc.sources.bag import Bags
         from bevperc.sources.nuscenes import NuScenesSplit
         from bevperc.sources.recording import Recordings
         from bevperc.sources.selection import Selection
 
+        def bags(root: Path) -> "Source":
+            from bevperc.sources.bag import Bags  # Other sources start sooner without ROS's types.
+
+            return Bags(root, self.rig, self.scene)
+
         kinds = {
             "nuscenes": lambda root: NuScenesSplit(root, self.version, self.split, self.scene),
             "recording": lambda root: Recordings(root, self.scene),
-            "bag": lambda root: Bags(root, self.rig, self.scene),
+            "bag": bags,
         }
         if self.kind is None:
             raise ConfigError("Say where the data is, with one of --nuscenes ROOT, --recording DIR and --bag PATH.")

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image
@@ -43,7 +44,8 @@ def write_rig_check(config: ModelConfig, source: Source, index: int, file: Path)
         frame = _frame(source, name, needs._replace(cloud=ONE_SCAN), index)
     labels = _labels(source, name, frame)
     classes = list(dict.fromkeys([*config.classes, *(box.name for box in labels or ())]))
-    picture = draw_rig_check(frame, config, None if labels is None else to_boxes(labels, classes), classes)
+    by_class = None if labels is None else replace(to_boxes(labels, classes), track_ids=None, confirmed=None)
+    picture = draw_rig_check(frame, config, by_class, classes)
     with replacing(file) as scratch:
         picture.save(scratch, kind)
 

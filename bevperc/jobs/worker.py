@@ -15,7 +15,6 @@ from bevperc.files import replacing_folder
 from bevperc.frame import Frame
 from bevperc.result import Result
 from bevperc.results.scene import Summary, writing_scene
-from bevperc.ros.writing import writing_results
 from bevperc.runtime.pipeline import one_behind
 from bevperc.sensors.compressed import NvJpeg
 from bevperc.sensors.pixels import as_pinhole
@@ -115,6 +114,8 @@ class Worker:
         if self._job.rerun:
             yield writing_recording(folder / "scene.rrd", config.classes, threshold=threshold)
         if self._job.mcap:
+            from bevperc.ros.writing import writing_results  # Other runs start sooner without ROS's types.
+
             frame_id = scene.frame_id if scene.axes == "vehicle" else MODEL_FRAME
             yield writing_results(folder / "results.mcap", config, frame_id, threshold)
 

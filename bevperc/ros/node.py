@@ -50,10 +50,10 @@ class Node:
         self._engine, self._rig, self._min_score, config = engine, rig, min_score, engine.manifest.config
         self._node = node = rclpy.create_node(NAME, start_parameter_services=False)
         self._outputs = [
-            (output, node.create_publisher(_ros_class(output.kind), f"~/{output.topic}", OUTPUT_DEPTH))
+            (output, node.create_publisher(ros_class(output.kind), f"~/{output.topic}", OUTPUT_DEPTH))
             for output in outputs_of(config, min_score or THRESHOLD)
         ]
-        self._diagnostics = node.create_publisher(_ros_class(messages.DIAGNOSTICS), "/diagnostics", OUTPUT_DEPTH)
+        self._diagnostics = node.create_publisher(ros_class(messages.DIAGNOSTICS), "/diagnostics", OUTPUT_DEPTH)
         self._health = Health(node.get_fully_qualified_name(), f"{engine.backend} on {engine.device}")
         self._kinds: dict[str, str] = {}  # Of every topic that has had a publisher.
         self._receiver: Receiver | None = None
@@ -129,7 +129,7 @@ class Node:
             reliability=ReliabilityPolicy.RELIABLE if is_reliable else ReliabilityPolicy.BEST_EFFORT,
             durability=DurabilityPolicy.TRANSIENT_LOCAL if is_latched else DurabilityPolicy.VOLATILE,
         )
-        return self._node.create_subscription(_ros_class(kind), topic, partial(self._receive, topic), quality, raw=True)
+        return self._node.create_subscription(ros_class(kind), topic, partial(self._receive, topic), quality, raw=True)
 
     def _receive(self, topic: str, content: bytes) -> None:
         receiver = self._receiver
@@ -183,7 +183,7 @@ class Node:
         self._diagnostics.publish(messages.encode(self._health.report(header)))
 
 
-def _ros_class(kind: str) -> Any:
+def ros_class(kind: str) -> Any:
     """rclpy needs it only to name the type. The bytes are ours."""
     package, _, name = kind.split("/")
     try:

@@ -32,7 +32,7 @@ def model_to_vehicle(reference: Reference | None) -> np.ndarray:
 def moved_points(points: Tensor, transform: np.ndarray) -> Tensor:
     """A float32 copy on the same device, with x, y and z in the axes that `transform` leads to."""
     moved = points.to(torch.float32, copy=True)
-    columns = moved[:, :3].T.contiguous()
+    columns = moved[:, :3].T.clone(memory_format=torch.contiguous_format)
     # Not a matrix product, which the caller's program may have let run in TF32.
     for axis, (*weights, offset) in enumerate(transform[:3].tolist()):
         first, *others = ((column, weight) for column, weight in zip(columns, weights, strict=True) if weight)

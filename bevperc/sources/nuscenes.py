@@ -86,7 +86,7 @@ class NuScenes:
         return names
 
     def scene(self, name: str, needs: Needs) -> FileScene:
-        (cameras, cloud), samples = needs, []
+        cameras, cloud, samples = needs.cameras, needs.cloud, []
         for record in self._samples[name]:
             pose = self.keyframe(token := record["token"]).pose
             shots = {camera: self._shot(token, camera, pose) for camera in cameras}

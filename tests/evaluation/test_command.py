@@ -9,8 +9,10 @@ import pytest
 from bevperc import Map
 from bevperc.datasets import NuScenes
 from bevperc.evaluation.devkit import true_map
-from bevperc.sources.records import write_arrays
-from tests.helpers import frames_for
+from bevperc.results.submission import to_records
+from bevperc.sources.nuscenes import Keyframe
+from bevperc.sources.records import Box, to_boxes, write_arrays
+from tests.helpers import TINY_FUSION, frames_for
 from tests.sources.dataroot import annotate, write_city
 from tests.sources.logs import edit_lines, read_lines, write_log
 
@@ -45,6 +47,36 @@ def test_a_labelled_recording(evaluate, run_log, tmp_path):
     figures = evaluate("out", "--recording", "log")
     assert (figures["detection"]["mAP"], figures["map"]["mIoU"]) == pytest.approx((1, 1))
     assert "has 1 frames that" in evaluate("out", "--recording", "log", "--limit", 2, status=2)
+
+
+def test_errors_and_a_range_limit(evaluate, run_log, tmp_path):
+    run_log("out", "--track")
+    boxes = read_lines(tmp_path / "out/scenes/log/results.jsonl")[1]["boxes"]
+    changes = {"center": [0.03, 0.04, 0], "yaw": -0.25, "velocity": [0, 2]}
+    labels = [box | {key: np.add(box[key], change).tolist() for key, change in changes.items()} for box in boxes]
+    labels = [box | {"size": np.multiply(box["size"], [2, 1, 1]).tolist()} for box in labels]
+    edit_lines(tmp_path / "log", lambda lines: lines[1].update(labels=[*labels, labels[0] | {"center": [900, 0, 0]}]))
+    figures = evaluate("out", "--recording", "log", "--min-score", 0)
+    errors = [figures["errors"][key] for key in ("position m", "size 1-IoU", "yaw rad", "velocity m/s")]
+    assert errors == pytest.approx([0.05, 0.5, 0.25, 2])
+    assert (
+        figures["detection"]["mAP"]
+        < 1
+        == pytest.approx(evaluate("out", "--recording", "log", "--max-range", 500)["detection"]["mAP"])
+    )
+
+
+def test_a_recordings_run_against_a_submission_by_frame_ids(evaluate, run_log, tmp_path):
+    run_log("out")
+    submission = {}
+    for line in read_lines(tmp_path / "out/scenes/log/results.jsonl"):
+        boxes = to_boxes([Box.model_validate(box) for box in line["boxes"]], classes := TINY_FUSION["classes"])
+        records = to_records(Keyframe(line["id"], "log", np.eye(4), np.array(line["pose"])), boxes, classes)
+        submission[line["id"]] = records["detection"]
+    (tmp_path / "theirs.json").write_text(json.dumps({"results": submission}))
+    assert evaluate("out", "--against", "theirs.json")["detection"]["agreement"] == 1
+    (tmp_path / "theirs.json").write_text(json.dumps({"results": submission | {"000001": submission["000002"]}}))
+    assert evaluate("theirs.json", "--against", "out", status=1)["detection"]["agreement"] < 0.7
 
 
 def test_two_backends_agree_and_a_dead_lidar_does_not(evaluate, run_log, tmp_path):

@@ -59,7 +59,7 @@ def test_rectifying_gives_opencvs_bits(lens, device):
         np.testing.assert_array_equal(rgb_of(camera, device), expected)
 
 
-def test_an_engine_gives_the_same_boxes_for_any_format(demo_bundles, device):
+def test_an_engine_gives_the_same_boxes_for_any_format(demo, device):
     frame, _ = next(drive(0, 1))
 
     def png(image):
@@ -73,7 +73,7 @@ def test_an_engine_gives_the_same_boxes_for_any_format(demo_bundles, device):
         }
         return engine.stream().run(replace(frame, cameras=cameras)).boxes
 
-    with Engine(demo_bundles["sparse4d-demo"], device=device.type) as engine:
+    with Engine(demo / "sparse4d-demo", device=device.type) as engine:
         expected = boxes().centers
         np.testing.assert_array_equal(boxes(image=png, encoding=lambda _: "png").centers, expected)
         bgra = boxes(image=lambda image: encoded(image, "bgra8"), encoding=lambda _: "bgra8")

@@ -68,7 +68,7 @@ def test_a_failed_write_keeps_the_earlier_submission(tmp_path):
 def test_a_class_of_ones_own_has_no_range_limit_and_a_box_may_have_no_velocity(tmp_path, caplog):
     found = replace(boxes([110, 110], [0, 1], [1, 1], [True, True]), velocities=None)
     write_submissions(
-        tmp_path, sparse4d_config(classes=["car", "tractor"]), [(Keyframe("t", "s", LEVEL, LEVEL), found)]
+        tmp_path, sparse4d_config(classes=["car", "tractor"]), [(Keyframe("t", "s", LEVEL, LEVEL), found)], tracked=True
     )
     (record,) = json.loads((tmp_path / "detection.json").read_text())["results"]["t"]
     assert (record["detection_name"], record["velocity"]) == ("tractor", [0, 0])
