@@ -1,7 +1,5 @@
 """Taking a caller's array where it is: in host memory, or on a GPU and perhaps still being written."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,10 +7,10 @@ from torch import Tensor
 from bevperc.errors import FrameError
 from bevperc.frame import Array
 from bevperc.sensors import values
+from bevperc.sensors.copying import copy_each, row_pieces
 
 DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.
 DEFAULT_STREAMS = (None, 1, 2)  # In `__cuda_array_interface__`: unstated, legacy and per thread.
-TORCH_DTYPES = tuple(map(np.dtype, ("uint8", "float16", "float32", "float64")))
 
 
 def borrow(field: str, value: Array) -> Array:
@@ -53,24 +51,15 @@ def is_floating(array: Array) -> bool:
     return array.is_floating_point() if isinstance(array, Tensor) else array.dtype.kind == "f"
 
 
-def as_tensor(array: np.ndarray) -> Tensor:
-    """For reading only. It shares the array's memory, unless no tensor can describe it, as with `image[..., ::-1]`."""
-    if array.dtype not in TORCH_DTYPES or any(step < 0 or step % array.itemsize for step in array.strides):
-        array = np.array(array, array.dtype if array.dtype in TORCH_DTYPES else np.float32, order="C")
-    if not array.flags.writeable:  # PyTorch would warn of it, though we only read.
-        interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
-        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
-    return torch.from_numpy(array)
-
-
 def to_device(array: Array, device: torch.device) -> Tensor:
     """A host array's copy to a GPU is left under way on the current stream, and the array is free again at once."""
     if isinstance(array, Tensor):
         return array.to(device)
-    if device.type == "cpu":
-        return as_tensor(array)
-    pinned = torch.empty(array.shape, dtype=torch.uint8 if array.dtype == np.uint8 else torch.float32, pin_memory=True)
-    return pinned.copy_(as_tensor(array)).to(device, non_blocking=True)
+    dtype = torch.uint8 if array.dtype == np.uint8 else torch.float32
+    staged = torch.empty(array.shape, dtype=dtype, pin_memory=device.type == "cuda")
+    target = staged.numpy()
+    list(copy_each([(target[rows], array[rows]) for rows in row_pieces(array)]))
+    return staged.to(device, non_blocking=True)
 
 
 def _from_dlpack(value: Array) -> Tensor:

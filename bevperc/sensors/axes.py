@@ -4,12 +4,11 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import torch
 from scipy.spatial.transform import Rotation
-from torch import Tensor
 
 from bevperc.config.model import Reference
 from bevperc.errors import ConfigError
+from bevperc.frame import Array
 from bevperc.result import Map, Result
 from bevperc.sensors.geometry import inverse
 from bevperc.sensors.rotations import rigid_transform
@@ -29,18 +28,17 @@ def model_to_vehicle(reference: Reference | None) -> np.ndarray:
     return rigid_transform(turn.as_quat(), [reference.x, reference.y, reference.z]).round(12)
 
 
-def moved_points(points: Tensor, transform: np.ndarray) -> Tensor:
-    """A float32 copy on the same device, with x, y and z in the axes that `transform` leads to."""
-    moved = points.to(torch.float32, copy=True)
-    columns = moved[:, :3].T.clone(memory_format=torch.contiguous_format)
-    # Not a matrix product, which the caller's program may have let run in TF32.
-    for axis, (*weights, offset) in enumerate(transform[:3].tolist()):
-        first, *others = ((column, weight) for column, weight in zip(columns, weights, strict=True) if weight)
-        total = first[0] * first[1]
-        for column, weight in others:
-            total.add_(column, alpha=weight)
-        torch.add(total, offset, out=moved[:, axis])
-    return moved
+def move_points(points: Array, transform: np.ndarray) -> None:
+    """In place, in an array or a tensor: x, y and z go into the axes that `transform` leads to.
+
+    It is not a matrix product, which would wake a host's threads, and which a GPU might round to TF32.
+    """
+    moved = [
+        sum((points[:, axis] * weight for axis, weight in enumerate(weights) if weight), offset)
+        for *weights, offset in transform[:3].tolist()
+    ]
+    for axis, column in enumerate(moved):
+        points[:, axis] = column
 
 
 def moved_result(result: Result, transform: np.ndarray) -> Result:

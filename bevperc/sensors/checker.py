@@ -13,7 +13,7 @@ from bevperc.errors import FrameError
 from bevperc.frame import LIDAR, MAX_POINTS, Array, Axes, Camera, Frame, FrameWarning
 from bevperc.sensors import plausibility, values
 from bevperc.sensors.arrays import borrow, describe, is_floating, to_device
-from bevperc.sensors.axes import model_to_vehicle, moved_points
+from bevperc.sensors.axes import model_to_vehicle, move_points
 from bevperc.sensors.continuity import Moment
 from bevperc.sensors.geometry import inverse
 from bevperc.sensors.pixels import CPU, pinhole_rgb
@@ -113,8 +113,9 @@ class FrameChecker:
                 warnings.append(FrameWarning(text, "stale_points", LIDAR))
                 return points[:0]
         if to_model is not None:
-            moved = moved_points(to_device(points, self._device), to_model)
-            points = moved.numpy() if self._device == CPU else moved
+            own = points.to(torch.float32, copy=True) if isinstance(points, Tensor) else points
+            own = to_device(own, self._device)
+            move_points(points := own.numpy() if self._device == CPU else own, to_model)
         sample = values.on_host(points[:: len(points) // SAMPLED_POINTS | 1])  # An odd step meets every ring.
         plausibility.check_ages(sample, cloud)
         if not (self._any_in_range(sample) or self._any_in_range(every := values.on_host(points))):

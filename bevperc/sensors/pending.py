@@ -11,8 +11,7 @@ import numpy as np
 
 from bevperc.errors import DamagedFileError
 from bevperc.frame import Camera, Frame, FrameWarning
-from bevperc.sensors.arrays import as_tensor
-from bevperc.sensors.axes import moved_points
+from bevperc.sensors.axes import move_points
 from bevperc.sensors.compressed import COMPRESSED, NvJpeg, decode_image
 from bevperc.sensors.continuity import Moment
 from bevperc.sensors.needs import Needs
@@ -38,8 +37,10 @@ class JoinedScans:
     @cached_property
     def sweep(self) -> Sweep:
         assert self.needs.cloud
-        moved = [moved_points(as_tensor(points), transform).numpy() for points, transform in self.scans]
-        return Sweep.of(np.concatenate(moved), self.moment, self.needs.cloud, self.needs.origin)
+        joined, end = np.concatenate([points for points, _ in self.scans]), 0
+        for points, transform in self.scans:
+            move_points(joined[end : (end := end + len(points))], transform)
+        return Sweep.of(joined, self.moment, self.needs.cloud, self.needs.origin)
 
 
 @dataclass(frozen=True)

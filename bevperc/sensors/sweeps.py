@@ -32,7 +32,7 @@ class Cloud(np.ndarray):
     def __array_finalize__(self, source: Any) -> None:
         self.accumulation = getattr(source, "accumulation", None)
 
-    def __array_wrap__(self, array: np.ndarray, *_: Any) -> Any:
+    def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
         """What is computed from a cloud is a plain array or number."""
         return array if array is self else np.asarray(array)[()]
 

@@ -14,6 +14,7 @@ from bevperc_plugins.resize import Resize
 from bevperc_plugins.site_lookup import find_rows
 from bevperc_plugins.sites import Sites, Window
 from bevperc_plugins.sparse_conv import sparse_convolve
+from bevperc_plugins.top_rows import find_top_rows
 from bevperc_plugins.usable_points import find_usable_points
 from bevperc_plugins.voxelization import VoxelGrid, gather_voxel_points, voxelize
 from bevperc_plugins.window_attention import attend_in_windows
@@ -40,6 +41,7 @@ __all__ = [
     "deformable_aggregate",
     "draw_depths",
     "find_rows",
+    "find_top_rows",
     "find_usable_points",
     "gather_voxel_points",
     "index_frustum",

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from bevperc.models.layers.swin import WindowAttention
-from bevperc_plugins import attend, attend_in_windows, convolve_relu, use
+from bevperc_plugins import attend, attend_in_windows, convolve_relu, find_top_rows, use
 from tests.helpers import HAS_GPU
 from tests.plugins.samples import TOLERANCE
 
@@ -97,3 +97,12 @@ def test_convolution_with_bias_residual_and_relu(skip, device):
         with CudnnDouble() as double:
             assert_kernel_equals_reference(convolve_relu, device, *arguments)
         assert double.calls == 1
+
+
+@pytest.mark.parametrize(("total", "count"), [(1, 1), (37, 37), (900, 300)])
+def test_top_rows_are_a_stable_sorts(total, count, device):
+    scores = torch.randn(total, generator=torch.Generator().manual_seed(0)).round(decimals=2) + 0.001
+    scores[5::17], scores[7::29] = -torch.inf, torch.nan
+    with use("kernel"):
+        rows = find_top_rows(scores.to(device), count).cpu()
+    assert torch.equal(rows, scores.sort(descending=True, stable=True).indices[:count])

@@ -1,6 +1,8 @@
 """The GPU-only branches, with test doubles for CUDA graphs and device memory."""
 
+from concurrent.futures import Future
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -10,7 +12,8 @@ import torch
 from bevperc.runtime import transfer
 from bevperc.runtime.arena import Arena
 from bevperc.runtime.capture import capture
-from bevperc.sensors.arrays import as_tensor
+from bevperc.sensors import copying
+from bevperc.sensors.arrays import to_device
 from bevperc.tensors import TensorSpec
 from tests.helpers import needs_gpu
 
@@ -68,7 +71,7 @@ def test_large_pieces_leave_one_by_one_and_the_rest_together(monkeypatch):
     specs = SPECS | {"rows": TensorSpec("uint8", (3, 400, 999)), "points": TensorSpec("float32", (99_999, 5))}
     staged, sent = transfer.Transfer(specs, torch.device("cuda")), []
     send = staged._send
-    staged._send = lambda target, source: sent.append(source.nbytes) or send(target, source)
+    staged._send = lambda start, end: sent.append(end - start) or send(start, end)
     rows = [np.full((400, 999), 7, np.uint8), None, np.full((300, 900), 9, np.uint8)]
     staged.upload({"rows": rows, "points": np.ones((10, 5)), "flag": np.array([True])})
     assert sent == [400 * 999, 300 * 999, 10 * 5 * 4, 2 * 256]
@@ -90,6 +93,13 @@ def test_large_pieces_leave_one_by_one_and_the_rest_together(monkeypatch):
     ids=["reversed", "column by column", "big-endian", "read-only", "a field of packed records"],
 )
 def test_any_layout_can_be_staged(layout):
-    source, target = layout(np.arange(12.0).reshape(4, 3)), torch.zeros(4, 3)
-    target.copy_(as_tensor(source))
-    assert target.tolist() == source.tolist()
+    source = layout(np.arange(12.0).reshape(4, 3))
+    assert to_device(source, torch.device("cpu")).tolist() == source.tolist()
+
+
+def test_a_copy_does_not_wait_for_helpers_that_get_no_core(monkeypatch):
+    stalled = SimpleNamespace(submit=lambda *call: Future())
+    monkeypatch.setattr(copying, "_helpers", lambda process: stalled)
+    source = np.random.default_rng(0).integers(0, 256, (901, 1600, 7), np.uint8)
+    assert len(copying.row_pieces(source)) > 2
+    np.testing.assert_array_equal(to_device(source, torch.device("cpu")), source)

@@ -39,7 +39,7 @@ def test_nvjpeg_takes_only_whole_colour_jpegs(tmp_path, device):
     """Without a GPU, torchvision's own CPU decoder is the test double for nvJPEG."""
     pytest.importorskip("torchvision")
     for name, mode in {"whole.jpg": "RGB", "cut.jpg": "RGB", "grey.jpg": "L", "other.png": "RGB"}.items():
-        BLOTCHES.convert(mode).save(tmp_path / name)
+        BLOTCHES.convert(mode).save(tmp_path / name, subsampling=0)  # nvJPEG does not smooth halved colours.
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:-400])
     decoder = NvJpeg(device if HAS_GPU else torch.device("cuda"))
     decoder._device = device

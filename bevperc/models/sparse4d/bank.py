@@ -10,6 +10,7 @@ from bevperc.models.base import State
 from bevperc.models.sparse4d import anchors
 from bevperc.models.sparse4d.config import Sparse4DConfig
 from bevperc.tensors import TensorSpec
+from bevperc_plugins import find_top_rows
 
 
 def bank_state(config: Sparse4DConfig) -> dict[str, State]:
@@ -34,7 +35,7 @@ class Bank(NamedTuple):
 
     def merge(self, feature: Tensor, anchor: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
         """The bank's instances, then as many of the best new ones as fit."""
-        best = scores.topk(len(scores) - len(self.features)).indices
+        best = find_top_rows(scores, len(scores) - len(self.features))
         return (
             torch.where(self.filled, torch.cat([self.features, feature.index_select(0, best)]), feature),
             torch.where(self.filled, torch.cat([self.anchors, anchor.index_select(0, best)]), anchor),
@@ -52,7 +53,9 @@ class Bank(NamedTuple):
     def keep(self, confidence: Tensor, decay: float) -> tuple[Tensor, Tensor]:
         """The confidences and slots of the instances that make the next bank."""
         remembered = F.pad(self.confidences * decay, (0, len(confidence) - len(self.confidences)))
-        return confidence.maximum(remembered).topk(len(self.confidences))
+        confidence = confidence.maximum(remembered)
+        slots = find_top_rows(confidence, len(self.confidences))
+        return confidence.index_select(0, slots), slots
 
     def identify(self, bank_ids: Tensor, counter: Tensor, instances: int) -> tuple[Tensor, Tensor]:
         """Each slot's id, and the next counter. Slots that the bank did not fill count on from `counter`."""

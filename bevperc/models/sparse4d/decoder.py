@@ -22,6 +22,7 @@ from bevperc.models.sparse4d.layers import (
     Views,
     score_head,
 )
+from bevperc_plugins import find_top_rows
 
 
 def box_outputs(config: Sparse4DConfig) -> tuple[str, ...]:
@@ -163,7 +164,8 @@ class Decoder(Stage):
             }
 
         ids, counter = bank.identify(tracking["bank_ids"], tracking["id_counter"], len(anchor))
-        class_scores, best = confidence.topk(config.boxes)
+        best = find_top_rows(confidence, config.boxes)
+        class_scores = confidence.index_select(0, best)
         centerness = self.quality((feature + embedding).index_select(0, best))[:, 0].float().sigmoid()
         return outputs | {
             "boxes": anchors.to_boxes(anchor.index_select(0, best)),
