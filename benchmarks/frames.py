@@ -73,16 +73,16 @@ def time_engine(bundle: Path, backend: Backend, frames: Sequence[Frame]) -> tupl
 
 def make_frames(config: ModelConfig, shared: Path | None, points: int | None) -> list[Frame]:
     frames = list(generated_frames(config, 2))
-    if (cloud := frames[0].points) is None:
+    if (cloud := frames[0].points) is None or config.cloud is None:
         return frames
     if shared:
         cloud = np.fromfile(shared / "data/clouds/ten-sweeps.f16", np.float16).reshape(-1, 5).astype(np.float32)
+        cloud = cloud[:, [4 if column is None else column for column in config.cloud.scan_columns]]
     if points:  # A denser scan of the same surfaces.
         random = np.random.default_rng(0)
-        cloud = random.choice(cloud, points) + random.normal(0, [0.02, 0.02, 0.02, 0, 0], (points, 5)).astype(
-            np.float32
-        )
-    return [replace(frame, points=cloud) for frame in frames]
+        cloud = random.choice(cloud, points)
+        cloud[:, :3] += random.normal(0, 0.02, (points, 3))
+    return [replace(frame, points=np.ascontiguousarray(cloud)) for frame in frames]
 
 
 def measure(name: str, options: argparse.Namespace, scratch: Path) -> None:

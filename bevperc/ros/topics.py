@@ -76,7 +76,7 @@ def explain(problems: Sequence[str], kinds: Kinds, images: Mapping[str, Sequence
     """With the topics that there are, and a rig file to start from. Its comments hold the other candidates."""
     lines = [*problems, "The topics are:" if kinds else "There are no topics with messages."]
     lines += [f"  {topic} ({kind})" for topic, kind in sorted(kinds.items())[:MAX_LISTED]]
-    if not _of_kind(kinds, messages.CLOUD, *IMAGES):
+    if not (clouds or (images and _of_kind(kinds, *IMAGES))):
         return "\n".join(lines)
     lines += ["Say which are the sensors, by editing this file and giving it to --rig:", ""]
     lines += ["cameras:"] if images else []
@@ -131,7 +131,7 @@ def _with_info(camera: RosCamera, topic: str, kinds: Kinds) -> RosCamera:
 
 def _why_no_cloud(kinds: Kinds) -> str:
     if packets := [topic for topic, kind in kinds.items() if PACKETS.search(kind)]:
-        return f" {packets[0]} holds raw packets, which the LiDAR's driver must decode first."
+        return f" The LiDAR's driver must first decode the raw packets in {' and '.join(packets)}."
     if livox := [topic for topic, kind in kinds.items() if kind.endswith("/CustomMsg")]:
         return f" {livox[0]} is in Livox's own format. Its driver gives PointCloud2 with `xfer_format: 0`."
     return ""

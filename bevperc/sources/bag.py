@@ -161,7 +161,7 @@ class _SensorWatch:
         self.frames += 1
         self._unused.update(pending.unused.keys())
         self._reasons |= pending.unused
-        self._damage = next((each for each in pending.frame.warnings if each.kind == "unreadable_file"), self._damage)
+        self._damage = next((f" {each}" for each in pending.frame.warnings if each.kind == "unreadable_file"), self._damage)
         if self.frames == HOPELESS_START:
             self.check(ended=False)
 
@@ -169,7 +169,7 @@ class _SensorWatch:
         for name, count in self._unused.items():
             if count == self.frames and (ended or self._reasons[name].has_started):
                 raise DatasetError(
-                    f"None of the first {count} frames has {name}. {self._reasons[name].text}. {self._damage} "
+                    f"None of the first {count} frames has {name}. {self._reasons[name].text}.{self._damage} "
                     "A --rig file can give a sensor's `time_offset`, `frame` or `extrinsics`, and the `vehicle`."
                 )
 
