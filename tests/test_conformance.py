@@ -15,13 +15,24 @@ import torch
 
 from bevperc import Boxes, Engine
 from bevperc.config import presets
-from bevperc.datasets import NuScenes
+from bevperc.datasets import Bag, NuScenes
+from bevperc.demo import bag
+from bevperc.errors import DatasetError
+from bevperc.frame import NUSCENES_CAMERAS
 from bevperc.models import create_model
 from bevperc.models.bevfusion.boxes import finish_boxes
 from bevperc.models.loading import load_config
+from bevperc.ros import messages
 from bevperc.runtime.transfer import Transfer
+from bevperc.sensors.axes import model_to_vehicle
+from bevperc.sensors.geometry import inverse
+from bevperc.sensors.needs import Needs
+from bevperc.sensors.pixels import as_pinhole
+from bevperc.sensors.rotations import rigid_transform
+from bevperc.sources.bag_contents import BagContents
 from tests.export.test_onnx_graph import stock_divergence
 from tests.helpers import assert_one_renaming, match
+from tests.ros.bags import write_mcap
 
 pytestmark = pytest.mark.conformance
 
@@ -111,3 +122,96 @@ def test_rounded_fp16_stays_finite_on_black_white_and_noise(shared, real_bundle)
     with Engine(real_bundle.parent / "half/bundle", "torch") as engine:
         result = engine.run(frame)
     assert np.isfinite(result.map.probabilities if result.map else result.boxes.centers).all()
+
+
+def nuscenes_bag(file, dataset, scene, base_link_of):
+    """Each sensor at its own time, with its JPEG as it is. `base_link_of` takes LIDAR_TOP's mount to the vehicle's."""
+    logged = []
+    for sample in dataset.scene(scene, Needs(NUSCENES_CAMERAS)).samples:
+        records = dataset.tables.get("sample", sample.id)["data"]
+        to_ego = base_link_of(dataset.keyframe(sample.id).reference_to_ego)
+        for name in ("LIDAR_TOP", *NUSCENES_CAMERAS):
+            record = dataset.tables.get("sample_data", records[name])
+            mount, ego = (
+                rigid_transform(np.roll(each["rotation"], -1), each["translation"])
+                for each in (
+                    dataset.tables.get(key, record[f"{key}_token"]) for key in ("calibrated_sensor", "ego_pose")
+                )
+            )
+            header = messages.make_header(time := 1000 * record["timestamp"], name)
+            logged.append(("/tf", time, bag.transforms(time, "map", {"base_link": ego @ to_ego})))
+            logged.append(("/tf_static", time, bag.transforms(time, "base_link", {name: inverse(to_ego) @ mount})))
+            if shot := sample.cameras.get(name):
+                jpeg = messages.message_class(messages.COMPRESSED_IMAGE)(
+                    header, "jpeg", np.fromfile(shot.file, np.uint8)
+                )
+                logged += [
+                    (f"/{name}/camera_info", time, bag.camera_info(header, shot.read(None))),
+                    (f"/{name}/compressed", time, jpeg),
+                ]
+            else:
+                logged.append((f"/{name}", time, bag.cloud(header, np.ones((1, 4)))))
+    return write_mcap(file, sorted(logged, key=lambda entry: entry[1]))
+
+
+@pytest.mark.parametrize("case", ["sparse4d-v3-r50"])
+def test_nuscenes_as_a_bag_gives_the_same_boxes(shared, real_bundle, tmp_path):
+    """`base_link` is where the preset has it. nuScenes' own is tilted from that by 1.4 degrees."""
+    dataset = NuScenes(shared / "data/nuscenes")
+    with Engine(real_bundle) as engine:
+        to_vehicle = model_to_vehicle(engine.manifest.config.reference)
+        file = nuscenes_bag(tmp_path / "a.mcap", dataset, "scene-0103", lambda mount: mount @ inverse(to_vehicle))
+        expected = list(engine.stream().run_all(dataset.frames(scene="scene-0103")))
+        actual = list(engine.stream().run_all(Bag(file).frames(engine.manifest.config)))
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert ours.warnings == ()
+        match(theirs.boxes.transformed(to_vehicle), ours.boxes)
+
+
+@pytest.mark.parametrize(
+    ("path", "reason"),
+    [
+        ("foxglove-rosbag/no-messages.bag", "has no messages"),
+        ("foxglove-rosbag/example-bz2.bag", "no PointCloud2 topic"),
+        ("foxglove-rosbag/example-lz4.bag", "no PointCloud2 topic"),
+        ("lichtblick", "holds no ROS messages"),
+        ("nebula-vlp16", "driver must first decode the raw packets"),
+        ("ouster", "driver must first decode the raw packets"),
+        ("pointcloudset", "no transform joins that to base_link"),
+    ],
+)
+def test_real_bags_are_refused_for_their_true_reason(shared, path, reason):
+    with pytest.raises(DatasetError, match=reason):
+        list(Bag(shared / "data/bags" / path).frames(load_config("bevfusion-det-lidar")))
+
+
+def test_real_bags_are_decoded(shared, tmp_path):
+    def frames(path, config, **rig):
+        (tmp_path / "rig.yaml").write_text(json.dumps(rig))
+        return [as_pinhole(frame) for frame in Bag(shared / "data/bags" / path, tmp_path / "rig.yaml").frames(config)]
+
+    def image(path, topic, **camera):
+        camera |= {"topic": topic, "extrinsics": np.eye(4).tolist()}
+        config = load_config("sparse4d-demo", cameras=["one"])
+        return frames(path, config, cameras={"one": camera}, lidars=[])[0].cameras["one"].image
+
+    first, _ = frames(
+        "pointcloudset", load_config("bevfusion-awml-lidar-j6gen2"), vehicle="os1_sensor", world="os1_sensor"
+    )
+    assert 0.3 < len(first.points) / (64 * 2048) < 0.4
+    assert [each.kind for each in first.warnings] == ["intensity_range"]
+    assert image("fiducials", "/raspicam_node/image/compressed").std() > 10
+    lens = {"intrinsics": np.eye(3).tolist()}
+    for name in ("frontleft", "hand_color", "hand_mono"):
+        raw = image("ctu-vras/raw.bag", f"/spot/camera/{name}/image", **lens)
+        packed = image("ctu-vras/compressed.bag", f"/spot/camera/{name}/image/compressed", **lens)
+        assert np.abs(raw - packed.astype(int)).mean() < 2
+    for path, topic in {"raw.bag": "image", "compressed.bag": "image/compressed"}.items():
+        with pytest.raises(DatasetError, match=r"16UC1|8 bits"):
+            image(f"ctu-vras/{path}", f"/spot/depth/frontleft/{topic}", **lens)
+    for name in ("bz2", "lz4"):
+        contents = BagContents.read([shared / f"data/bags/foxglove-rosbag/example-{name}.bag"])
+        decoded = [
+            messages.decode(each, contents.kinds[topic], messages.ROS1) for topic, each in contents.messages(["/tf"])
+        ]
+        assert {child for each in decoded for _, child, _, _ in messages.transforms_in(each)} == {"turtle1", "turtle2"}

@@ -70,7 +70,7 @@ def _raw(message: Message) -> tuple[Array, str, tuple[int, int]]:
     step = min(message.step, len(message.data) // max(shape[0], 1))
     if step < max(message.width, 1) * encoding.channels or not message.height:
         raise DamagedFileError(f"An image of {message.width}x{message.height} has only {len(message.data)} bytes")
-    image = np.ndarray(shape, np.uint8, message.data, 0, (step, encoding.channels, 1)[: len(shape)])
+    image: np.ndarray = np.ndarray(shape, np.uint8, message.data, 0, (step, encoding.channels, 1)[: len(shape)])
     return image, name, (message.height, message.width)
 
 

@@ -1,7 +1,7 @@
 """The message types that bevperc reads and writes. One decoder serves logs and the live node."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -23,7 +23,7 @@ NANOSECONDS = 10**9
 Message = Any  # An instance of one of the type store's classes.
 
 # What rosbags lacks, as the fields of each type. vision_msgs has had this form since Galactic.
-ADDED_TYPES = {
+ADDED_TYPES: dict[str, Mapping[str, Sequence[str]]] = {
     ROS1: dict.fromkeys((TRANSFORMS, OLD_TRANSFORMS), ("geometry_msgs/TransformStamped[] transforms",)),
     CDR: {
         "vision_msgs/msg/ObjectHypothesis": ("string class_id", "float64 score"),

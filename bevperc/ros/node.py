@@ -57,7 +57,7 @@ class Node:
         self._health = Health(node.get_fully_qualified_name(), f"{engine.backend} on {engine.device}")
         self._kinds: dict[str, str] = {}  # Of every topic that has had a publisher.
         self._receiver: Receiver | None = None
-        self._subscriptions: dict[str, Any] = {}
+        self._subscriptions: dict[tuple[str, bool], Any] = {}  # By topic, and by whether it is latched.
         self._changed = threading.Condition()
         self._newest: tuple[PendingFrame, int, float] | None = None  # With its stamp, and when it became ready.
         self._stopping, self._failure = False, list[BaseException]()
@@ -103,8 +103,9 @@ class Node:
     def _connect(self) -> None:
         """Once it is running, only more of the vehicle's own sensors or transforms make it start afresh."""
         needs, running = Needs.of(self._engine.manifest.config), self._receiver
+        scene = f"{len(self._kinds)} topics"  # A new name each time, so that the stream forgets its history.
         try:
-            receiver = Receiver(self._rig, needs, self._kinds, PATIENCE, live=True, scene=str(time.monotonic()))
+            receiver = Receiver(self._rig, needs, self._kinds, PATIENCE, live=True, scene=scene)
         except DatasetError as error:
             if running is None and not isinstance(error, topics.MissingTopicError):
                 raise
@@ -112,24 +113,35 @@ class Node:
             return
         if running and receiver.handlers.keys() == running.handlers.keys():
             return
-        for subscription in self._subscriptions.values():  # Subscribing again brings the latched messages again.
-            self._node.destroy_subscription(subscription)
+        for topic, latched in list(self._subscriptions):
+            if latched or topic not in receiver.handlers:  # Subscribing again brings the latched messages again.
+                self._node.destroy_subscription(self._subscriptions.pop((topic, latched)))
         self._receiver = receiver
-        self._subscriptions = {topic: self._subscribe(topic) for topic in receiver.handlers}
+        for topic in receiver.handlers:
+            self._subscribe(topic)
         logger.info("Listening to %s", ", ".join(receiver.handlers))
 
-    def _subscribe(self, topic: str) -> Any:
-        """It asks for all that every publisher offers. Large images are easily lost without reliability."""
+    def _subscribe(self, topic: str) -> None:
+        """It asks for reliability if every publisher offers it. Large images are easily lost without."""
         offers = [each.qos_profile for each in self._node.get_publishers_info_by_topic(topic)]
         kind = self._kinds[topic]
         is_reliable = bool(offers) and all(offer.reliability == ReliabilityPolicy.RELIABLE for offer in offers)
-        is_latched = is_reliable and all(offer.durability == DurabilityPolicy.TRANSIENT_LOCAL for offer in offers)
-        quality = QoSProfile(
-            depth=TRANSFORM_DEPTH if kind in (messages.TRANSFORMS, messages.ODOMETRY) else SENSOR_DEPTH,
-            reliability=ReliabilityPolicy.RELIABLE if is_reliable else ReliabilityPolicy.BEST_EFFORT,
-            durability=DurabilityPolicy.TRANSIENT_LOCAL if is_latched else DurabilityPolicy.VOLATILE,
+        # What may be sent only once is also asked for as latched, which a volatile publisher would not answer.
+        may_be_latched = topics.is_static(topic) or (
+            kind == messages.CAMERA_INFO
+            and any(offer.durability == DurabilityPolicy.TRANSIENT_LOCAL for offer in offers)
         )
-        return self._node.create_subscription(ros_class(kind), topic, partial(self._receive, topic), quality, raw=True)
+        for latched in {False, may_be_latched}:
+            quality = QoSProfile(
+                depth=TRANSFORM_DEPTH if kind in (messages.TRANSFORMS, messages.ODOMETRY) else SENSOR_DEPTH,
+                reliability=ReliabilityPolicy.RELIABLE if is_reliable or latched else ReliabilityPolicy.BEST_EFFORT,
+                durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+            )
+            if (topic, latched) not in self._subscriptions:
+                receive = partial(self._receive, topic)
+                self._subscriptions[topic, latched] = self._node.create_subscription(
+                    ros_class(kind), topic, receive, quality, raw=True
+                )
 
     def _receive(self, topic: str, content: bytes) -> None:
         receiver = self._receiver

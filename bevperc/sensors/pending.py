@@ -51,7 +51,8 @@ class PendingFrame:
     unused: Mapping[str, Absence]
 
     def build(self, nvjpeg: NvJpeg | None = None) -> Frame:
-        cameras, warnings, points = dict(self.frame.cameras), list(self.frame.warnings), None
+        cameras, warnings = dict(self.frame.cameras), list(self.frame.warnings)
+        points: np.ndarray | None = None
         compressed = {name: camera for name, camera in cameras.items() if camera and is_compressed(camera)}
         on_gpu = nvjpeg.decode({name: camera.image for name, camera in compressed.items()}) if nvjpeg else {}
         decoding = {

@@ -161,7 +161,9 @@ class _SensorWatch:
         self.frames += 1
         self._unused.update(pending.unused.keys())
         self._reasons |= pending.unused
-        self._damage = next((f" {each}" for each in pending.frame.warnings if each.kind == "unreadable_file"), self._damage)
+        self._damage = next(
+            (f" {each}" for each in pending.frame.warnings if each.kind == "unreadable_file"), self._damage
+        )
         if self.frames == HOPELESS_START:
             self.check(ended=False)
 

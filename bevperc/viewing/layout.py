@@ -31,8 +31,9 @@ class Layout:
 
     @classmethod
     def of(cls, frame: Frame) -> "Layout":
+        forward = 0.0 if frame.axes == "vehicle" else USUAL_UP
         if not frame.cameras:
-            return cls((0, 0), {}, 0, USUAL_UP)
+            return cls((0, 0), {}, 0, forward)
         cameras = list(frame.cameras.values())
         rows = math.ceil(math.sqrt(len(cameras) / COLUMNS_PER_ROW))
         columns = math.ceil(len(cameras) / rows)
@@ -41,12 +42,12 @@ class Layout:
         height = SIDE // math.ceil(len(cameras) / columns)
         width = round(height * aspect)
         corners = {name: (i % columns * width, i // columns * height) for i, name in enumerate(frame.cameras)}
-        return cls((width, height), corners, columns * width, _direction(cameras[0]))
+        return cls((width, height), corners, columns * width, _direction(cameras[0], forward))
 
 
-def _direction(camera: Camera | None) -> float:
+def _direction(camera: Camera | None, forward: float) -> float:
     if camera is None:
-        return USUAL_UP
+        return forward
     x, y, _ = on_host(camera.extrinsics)[:3, 2]
     is_vertical = np.hypot(x, y) < 0.1
-    return USUAL_UP if is_vertical else round(math.atan2(y, x) / UP_STEP) * UP_STEP
+    return forward if is_vertical else round(math.atan2(y, x) / UP_STEP) * UP_STEP
