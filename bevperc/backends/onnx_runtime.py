@@ -89,7 +89,7 @@ class OnnxRuntime(GraphBackend):
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise BackendError(f"ONNX Runtime could not load {stage.name}: {error}") from error
         session.disable_fallback()
-        # This private name holds a second copy of the weights, for falling back: 190 MB for a ResNet-50 model.
+        # This private name holds a second copy of the weights, for falling back, as large as the stage's file.
         session._model_bytes = None
         # If the provider fails to start, ONNX Runtime only logs it and moves to the CPU.
         if provider[0] not in session.get_providers():

@@ -16,7 +16,7 @@ from bevperc.sensors.arrays import borrow, describe, is_floating, to_device
 from bevperc.sensors.axes import model_to_vehicle, move_points
 from bevperc.sensors.continuity import Moment
 from bevperc.sensors.geometry import inverse
-from bevperc.sensors.pixels import CPU, pinhole_rgb
+from bevperc.sensors.pixels import CPU, pinhole_rgb, with_checked_image
 
 SAMPLED_POINTS = 256  # A wrong column is wrong throughout, so a few rows show it.
 STALE_AFTER = 0.2  # Seconds: a whole turn of the slowest LiDARs.
@@ -79,6 +79,7 @@ class FrameChecker:
         field = f"frame.cameras[{name!r}]"
         if not isinstance(camera, Camera):
             raise FrameError(f"{field} is {type(camera).__name__}; expected a bevperc.Camera, or None.")
+        camera = with_checked_image(field, camera, view.source_size)
         as_given = _content(field, camera.intrinsics), _content(field, camera.extrinsics), to_model is None
         known = self._calibrations.get(name)
         if known is None or known.as_given != as_given:
@@ -88,7 +89,7 @@ class FrameChecker:
             plausibility.check_intrinsics(f"{field}.intrinsics", intrinsics, view, self._skipped)
             plausibility.check_extrinsics(f"{field}.extrinsics", extrinsics, self._skipped)
             self._calibrations[name] = known = _Calibration(as_given, intrinsics, extrinsics)
-        image = pinhole_rgb(field, camera, known.intrinsics, view.source_size, self._device)
+        image = pinhole_rgb(field, camera, known.intrinsics, self._device)
         return Camera(image, known.intrinsics, known.extrinsics)
 
     def _points(

@@ -17,10 +17,8 @@ from bevperc_plugins import ENCODINGS, convert_pixels
 CPU = torch.device("cpu")
 
 
-def pinhole_rgb(
-    field: str, camera: Camera, intrinsics: np.ndarray, size: tuple[int, int] | None, device: torch.device
-) -> Array:
-    """An image that needs no work is borrowed where it is. Work on a GPU is left on the current stream."""
+def with_checked_image(field: str, camera: Camera, size: tuple[int, int] | None) -> Camera:
+    """Its image is decoded, or else borrowed where it is. `size` is the height and width that it must have."""
     if camera.encoding in COMPRESSED:
         camera = _decoded(field, camera)
     if (encoding := ENCODINGS.get(camera.encoding)) is None:
@@ -34,11 +32,16 @@ def pinhole_rgb(
         )
     if encoding.needs_even_size and (width % 2 or (height % 2 and encoding.layout == "yuv420")):
         raise FrameError(f"{field}.image is {width}x{height}, and {camera.encoding} has no odd sizes.")
+    return camera if image is camera.image else replace(camera, image=image)
+
+
+def pinhole_rgb(field: str, camera: Camera, intrinsics: np.ndarray, device: torch.device) -> Array:
+    """Of a checked image. One that needs no work stays where it is, and work on a GPU is left on the current stream."""
     coefficients = lens_coefficients(f"{field}.distortion", camera)
     if camera.encoding == "rgb8" and coefficients is None:
-        return image
+        return camera.image
     with nullcontext() if device == CPU else torch.cuda.device(device):  # Triton launches on the current one.
-        pixels = convert_pixels(to_device(image, device), camera.encoding)
+        pixels = convert_pixels(to_device(camera.image, device), camera.encoding)
         if coefficients:
             pixels = rectified(pixels, intrinsics, coefficients)
     return pixels.numpy() if device == CPU else pixels
@@ -49,7 +52,8 @@ def as_pinhole(frame: Frame) -> Frame:
 
     def convert(name: str, camera: Camera) -> Camera:
         intrinsics = values.intrinsics(f"{name}.intrinsics", camera.intrinsics)
-        return Camera(values.on_host(pinhole_rgb(name, camera, intrinsics, None, CPU)), intrinsics, camera.extrinsics)
+        image = pinhole_rgb(name, with_checked_image(name, camera, None), intrinsics, CPU)
+        return Camera(values.on_host(image), intrinsics, camera.extrinsics)
 
     return replace(frame, cameras={name: camera and convert(name, camera) for name, camera in frame.cameras.items()})
 

@@ -72,7 +72,10 @@ def test_sparse4d_detects_and_tracks_and_needs_its_cameras(demo):
 
 
 @each_model
-@pytest.mark.parametrize(("backend", "precision", "cost"), [("torch", "fp16", 0.005), ("onnxruntime", "int8", 0.01)])
+@pytest.mark.parametrize(
+    ("backend", "precision", "cost"),
+    [pytest.param("torch", "fp16", 0.005, marks=pytest.mark.long), ("onnxruntime", "int8", 0.01)],
+)
 def test_what_a_lower_precision_costs(demo, int8_bundle, preset, backend, precision, cost):
     assert Engine(int8_bundle(preset), backend, device="cpu").precision == precision
     assert scores(int8_bundle(preset), backend)["AP"] >= scores(demo / preset)["AP"] - cost

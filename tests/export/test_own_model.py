@@ -65,6 +65,7 @@ def farm_bundle(tmp_path_factory):
     return export(run / "mine.yaml", run / "bundle")
 
 
+@pytest.mark.long
 def test_seven_classes_at_120_metres(farm_bundle):
     with (
         Engine(farm_bundle, "onnxruntime", device="cpu") as engine,
@@ -136,6 +137,7 @@ def save_checkpoint(file, training, key):
     return config
 
 
+@pytest.mark.long
 def test_with_no_config_the_checkpoints_own_is_used(bevperc, tmp_path):
     config = save_checkpoint(tmp_path / "iter_9.pth", SPARSE4D, "config")
     bevperc("export", "--checkpoint", "iter_9.pth", "--cameras", "a")
@@ -193,6 +195,7 @@ def test_an_own_head_with_only_integer_outputs(tmp_path):
     assert Engine(bundle, device="cpu").run(frames_for(bundle, 1)[0]).outputs["best"].shape == (1, 1, 16, 24)
 
 
+@pytest.mark.long
 def test_the_high_resolution_model_from_its_own_training_run(tmp_path):
     """A finer camera grid than the LiDAR's, no BEV decoder, and the user's own head with our ASPP head's layers."""
     training = changed(changed(MIT, "model.decoder", None), "model.encoders.camera.vtransform.downsample", 1)

@@ -82,6 +82,7 @@ def run_graph(model, x, optimized=None):
     model = rewrite_for_cpu(onnx.load_from_string(model.SerializeToString()))
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = str(optimized or ""), 3
+    options.add_session_config_entry("session.x64quantprecision", "1")  # As the backend does without VNNI.
     cpu = ["CPUExecutionProvider"]
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, cpu, disabled_optimizers=["MatMulAddFusion"]

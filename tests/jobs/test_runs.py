@@ -152,6 +152,7 @@ def test_a_worker_that_dies_costs_one_scene():
     assert started == [0, 0]
 
 
+@pytest.mark.long
 def test_workers_stop_when_the_run_is_killed(v2_bundle, fleet, tmp_path):
     edit_lines(fleet / "a", lambda lines: lines.extend(lines * 5000))
     process = start(v2_bundle, fleet, tmp_path / "out", "--workers", "1", stdout=subprocess.PIPE)

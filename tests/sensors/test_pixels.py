@@ -28,7 +28,7 @@ def noise(shape):
 
 
 def rgb_of(camera, device=CPU):
-    return torch.as_tensor(pinhole_rgb("camera", camera, INTRINSICS, None, device)).cpu().numpy()
+    return torch.as_tensor(pinhole_rgb("camera", camera, INTRINSICS, device)).cpu().numpy()
 
 
 @pytest.mark.parametrize("name", [name for name in ENCODINGS if name != "rgb8"])

@@ -96,6 +96,7 @@ def test_bad_clouds_are_named(engine, frame, points, message):
         engine.run(replace(frame, points=points))
 
 
+@pytest.mark.long
 def test_raising_the_named_settings_silences_the_warnings(frame, tmp_path):
     lidar = TINY_FUSION["lidar"] | {"max_voxels": 3000, "site_capacity": [4, 2, 1, 1]}
     only_lidar = {"camera": None, "images": None, "cameras": [], "detection": None, "classes": []}
