@@ -38,7 +38,7 @@ def main() -> None:
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--baseline", choices=["a", "b"], help="time that in place of the backend")
-    parser.add_argument("--rate", type=float, help="frames a second; by default, back to back")
+    parser.add_argument("--rate", type=float, help="also time frames that come at this many a second")
     parser.add_argument("--frames", type=int, default=200)
     parser.add_argument("--shared", type=Path, help="holds data/, with a real cloud")
     options = parser.parse_args()
@@ -48,8 +48,14 @@ def main() -> None:
     if options.baseline:
         backend = Baseline(backend.device, frames, compiled=options.baseline == "b")
     with Engine(options.bundle, backend) as engine:
-        times = latencies(engine, frames, options.frames, options.rate)
-    print(json.dumps({"p50": np.median(times), "p99": np.percentile(times, 99), "max": max(times)}))
+        paces = {"back to back": None} | ({f"at {options.rate:g} Hz": options.rate} if options.rate else {})
+        times = {pace: latencies(engine, frames, options.frames, rate) for pace, rate in paces.items()}
+    ranks = {"p50": 50, "p99": 99, "max": 100}
+    print(
+        json.dumps(
+            {pace: {key: np.percentile(own, rank) for key, rank in ranks.items()} for pace, own in times.items()}
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -139,15 +139,17 @@ def time_drives(session: Session, bundle: Path, backend: str, options: argparse.
     drive += ["--device", "cpu", "--frames", 5] if options.cpu else ["--device", "cuda"]
 
     def latency(printed: str) -> str:
-        medians.append((figures := json.loads(last_line(printed)))["p50"])
-        return "p50 {p50:.2f} ms, p99 {p99:.2f} ms, max {max:.2f} ms".format(**figures)
+        paces = json.loads(last_line(printed))
+        medians.append(paces["back to back"]["p50"])
+        return "; ".join(
+            "{}: p50 {p50:.2f} ms, p99 {p99:.2f}, max {max:.2f}".format(pace, **each) for pace, each in paces.items()
+        )
 
     def beside_ours(printed: str) -> str:
         return f"{latency(printed)}; {medians[-1] / medians[0]:.1f} times ours"
 
-    if not session.step(f"{name}: back to back, {backend}", *drive, summary=latency):
+    if not session.step(f"{name}: drive, {backend}", *drive, "--rate", SENSOR_RATE, summary=latency):
         return
-    session.step(f"{name}: paced at {SENSOR_RATE} Hz, {backend}", *drive, "--rate", SENSOR_RATE, summary=latency)
     for baseline in "a" if options.cpu else "ab":  # The second is a CUDA graph.
         session.step(f"{name}: baseline ({baseline})", *drive, "--baseline", baseline, summary=beside_ours)
 
@@ -194,10 +196,10 @@ def run_steps(session: Session, scratch: Path, options: argparse.Namespace) -> N
         frames = 5 if options.cpu else 200
         session.step(f"{name}: frame, {backend}", *bench, "--frames", frames, summary=partial(frame_figures, file))
     bundles = {Path(config).stem: scratch / Path(config).stem / "bundle" for config in options.config}
-    for name, bundle in () if options.cpu else bundles.items():
-        session.step(f"{name}: breakdown, {backends[0]}", *on_frames("breakdown", bundle, backends[0], options))
     for bundle in bundles.values():
         time_drives(session, bundle, backends[0], options)
+    for name, bundle in () if options.cpu else bundles.items():
+        session.step(f"{name}: breakdown, {backends[0]}", *on_frames("breakdown", bundle, backends[0], options))
     operators = sys.executable, ROOT / "benchmarks/operators.py", "--device", device
     session.step("operators", *operators, summary=operator_figures)
 

@@ -8,6 +8,7 @@ from bevperc.errors import DamagedFileError, DatasetError
 from bevperc.frame import Array, Camera
 from bevperc.ros.messages import COMPRESSED_IMAGE, Message
 from bevperc.ros.rig import RosCamera
+from bevperc.sensors import values
 from bevperc.sensors.calibration import is_fisheye
 from bevperc.sensors.compressed import image_size
 from bevperc.sensors.lens import COEFFICIENT_COUNTS
@@ -26,7 +27,8 @@ class Lens(NamedTuple):
     @classmethod
     def of_rig(cls, camera: RosCamera) -> "Lens":
         distortion = None if camera.distortion is None else np.array(camera.distortion)
-        return cls(np.array(camera.intrinsics), distortion, is_fisheye(camera.distortion_model), camera.size, np.eye(4))
+        intrinsics = values.intrinsics(f"The rig's intrinsics for {camera.topic}", camera.intrinsics or ())
+        return cls(intrinsics, distortion, is_fisheye(camera.distortion_model), camera.size, np.eye(4))
 
     @classmethod
     def of_info(cls, info: Message, *, rectified: bool) -> "Lens":

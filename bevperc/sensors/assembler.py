@@ -19,7 +19,7 @@ from bevperc.sensors.geometry import inverse
 from bevperc.sensors.needs import Needs
 from bevperc.sensors.pending import Absence, JoinedScans, PendingFrame
 from bevperc.sensors.sweeps import checked_scan, warn_of_break
-from bevperc.sensors.synchronizer import Group, Reading, Synchronizer
+from bevperc.sensors.synchronizer import RESTART, Group, Reading, Synchronizer
 from bevperc.sensors.transforms import Placement, TransformTree
 
 VEHICLE, WORLD = "base_link", "world"
@@ -63,7 +63,7 @@ class Assembler:
             raise ConfigError(f"lidars is {lidars!r}; expected a list of names that differ, also from the cameras'.")
         if not (0 < patience <= 60 and 0 <= max_skew <= 60):
             raise ConfigError(f"patience is {patience} and max_skew {max_skew}; expected seconds, up to 60.")
-        self._needs, self._lidars, self._patience, self._live, self._scene = needs, lidars, patience, live, scene
+        self._needs, self._lidars, self._live, self._scene = needs, lidars, live, scene
         self.transforms = TransformTree(vehicle, world, max_skew)
         self._world = world or WORLD
         self._synchronizer = Synchronizer(names, patience, max_skew, in_order=live)
@@ -83,8 +83,8 @@ class Assembler:
         self.add_transform(self._world, self.transforms.vehicle, placement, values.seconds("timestamp", timestamp))
 
     def add_transform(self, parent: str, child: str, placement: Placement, timestamp: float | None) -> None:
-        if timestamp is not None and timestamp < self._synchronizer.last - self._patience:
-            self.transforms.forget(timestamp + self._patience, child)
+        if timestamp is not None and timestamp < self._synchronizer.last - RESTART:
+            self.transforms.forget(timestamp + RESTART, child)
         self.transforms.add(parent, child, placement, timestamp)
 
     def add_image(self, name: str, timestamp: float, camera: Camera, *, parent: str | None = None) -> None:
@@ -143,12 +143,18 @@ class Assembler:
             ready.append(self._place(group))
         return ready
 
+    def report_lost(self) -> list[FrameWarning]:
+        """Of those since the last report. Each frame carries one, so only a log's very end needs asking."""
+        count, self._lost_reported = self.lost - self._lost_reported, self.lost
+        text = f"{count} readings made no frame, since they came late or repeated a timestamp."
+        return [FrameWarning(text, "late_reading")] if count else []
+
     def _add(self, name: str, timestamp: float, content: _Mounted) -> None:
         timestamp = values.seconds(f"The timestamp of {name}", timestamp)
         if self._synchronizer.starts_again(name, timestamp):
             self._ready = self.pending(finishing=True)
             self._synchronizer.restart(timestamp)
-            self.transforms.forget(timestamp + self._patience)
+            self.transforms.forget(timestamp + RESTART)
         self._synchronizer.add(name, timestamp, content)
 
     def _is_placed(self, group: Group) -> bool:
@@ -180,12 +186,10 @@ class Assembler:
         warnings += [
             FrameWarning(f"{why.text}, so it was left out.", "stale_sensor", name) for name, why in unused.items()
         ]
-        if lost := self.lost - self._lost_reported:
-            text = f"{lost} readings made no frame, since they came late or repeated a timestamp."
-            warnings.append(FrameWarning(text, "late_reading"))
+        warnings += self.report_lost()
         scene = f"{self._scene}, part {self._breaks + 1}" if self._breaks else self._scene
         frame = Frame(*moment, cameras, None, scene, f"{self._count:06}", tuple(warnings), "vehicle")
-        self._count, self._lost_reported = self._count + 1, self.lost
+        self._count += 1
         return PendingFrame(frame, tuple(self._sweeps) if scans else (), self._needs, unused)
 
     def _pose(self, timestamp: float) -> tuple[np.ndarray | None, list[FrameWarning]]:

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 USUAL_PERIOD = 0.1  # Seconds, until a sensor has shown its own.
 SILENT_PERIODS = 2.5
+GAP_PERIODS, NEAREST_PERIODS = 1.5, 0.55  # A little over one period and over half of one, which allows for jitter.
+RESTART = 0.3  # Seconds. A leader's reading from this far before the last group is not late: time has gone back.
 FASTEST_RATE, LEAST_ROOM = 100, 64  # Readings a second, and readings. Together they bound what a sensor holds.
 
 
@@ -69,7 +71,7 @@ class Synchronizer:
 
     def starts_again(self, name: str, timestamp: float) -> bool:
         """Whether that reading shows that time has gone back, as when a log loops."""
-        return timestamp < self.last - self._patience and name in (self._leader(), self._first)
+        return timestamp < self.last - RESTART and name in (self._leader(), self._first)
 
     def restart(self, timestamp: float) -> None:
         self.last = -math.inf
@@ -77,6 +79,7 @@ class Synchronizer:
             kept = [each for each in sensor.readings if abs(each.timestamp - timestamp) <= self._max_skew]
             sensor.readings.clear()
             sensor.readings.extend(kept)
+            sensor.to_clock = -math.inf
 
     def take(self, is_placed: Callable[[Group], bool], *, finishing: bool) -> Group | None:
         """The next group, once nothing that it lacks is worth waiting for. `is_placed` can ask for more patience."""
@@ -84,14 +87,9 @@ class Synchronizer:
         if (lead := self._next_reading(leader)) is None:
             return None
         group = self._group(lead.timestamp)
-        if not (finishing or self.clock - lead.arrived > self._patience):
-            may_have_skipped = self.last + 1.5 * self._sensors[leader].period < lead.timestamp and self.last > -math.inf
-            if may_have_skipped and not self._in_order and len(self._sensors[leader].recent) > 1:
-                return None
-            if not (
-                all(self._is_settled(each, lead.timestamp) for each in self._sensors.values()) and is_placed(group)
-            ):
-                return None
+        is_due = finishing or self.clock - lead.arrived > self._patience
+        if not (is_due or (self._is_complete(leader, lead.timestamp) and is_placed(group))):
+            return None
         self.last, self._last_leader = lead.timestamp, leader
         for sensor in self._sensors.values():
             while sensor.readings and sensor.readings[0].timestamp < self.last - self._max_skew:
@@ -116,15 +114,21 @@ class Synchronizer:
         period = sensor.period if len(sensor.recent) > 1 else max(each.period for each in self._sensors.values())
         return self.clock - sensor.heard > max(self._patience, SILENT_PERIODS * period)
 
+    def _is_complete(self, leader: str, timestamp: float) -> bool:
+        """After a gap, the leader's own missing readings may still come."""
+        sensor = self._sensors[leader]
+        follows_a_gap = -math.inf < self.last < timestamp - GAP_PERIODS * sensor.period and len(sensor.recent) > 1
+        if follows_a_gap and not self._in_order:
+            return False
+        return all(self._is_settled(each, timestamp) for each in self._sensors.values())
+
     def _is_settled(self, sensor: _Sensor, timestamp: float) -> bool:
         """Whether no nearer reading is to be expected."""
         nearest = sensor.nearest(timestamp)
-        # A little over half a period allows for jitter.
-        if nearest and abs(nearest.timestamp - timestamp) <= 0.55 * sensor.period:
+        if nearest and abs(nearest.timestamp - timestamp) <= NEAREST_PERIODS * sensor.period:
             return True
-        return self._is_silent(sensor) or (
-            self._in_order and any(each.timestamp > timestamp for each in sensor.readings)
-        )
+        has_passed = self._in_order and any(each.timestamp > timestamp for each in sensor.readings)
+        return has_passed or self._is_silent(sensor)
 
     def _group(self, timestamp: float) -> Group:
         group = Group(timestamp, {}, {})

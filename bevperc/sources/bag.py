@@ -112,7 +112,8 @@ class BagScene(Scene):
                 sensors.check(ended=True)
                 self._check_stamps(receiver, sensors.frames)
                 cut = [f"{file} breaks off, so its last messages are lost." for file in self.contents.cut]
-                last = last and _warned(last, [FrameWarning(text, "unreadable_file") for text in cut])
+                ending = [FrameWarning(text, "unreadable_file") for text in cut] + receiver.assembler.report_lost()
+                last = last and _warned(last, ending)
         yield from [last] if last else []
 
     def _pending(self, receiver: Receiver) -> Generator[PendingFrame, None, None]:

@@ -233,3 +233,11 @@ def test_one_damaged_message_costs_one_image(frames_of):
     frames = frames_of(logged)
     assert [frame.cameras["left"] is None for frame in frames] == [False, True, False]
     assert {each.kind for each in frames[1].warnings} == {"stale_sensor", "unreadable_file"}
+
+
+def test_time_that_goes_back_loses_no_frame_and_a_repeat_is_said(frames_of):
+    lap = demo_messages(4)
+    again = [(topic, time + 10**9, message) for topic, time, message in lap]
+    frames = frames_of([*lap, *again, next(entry for entry in reversed(again) if entry[0] == "/lidar/points")])
+    assert [frame.timestamp for frame in frames] == [0, 0.25, 0.5, 0.75] * 2
+    assert [[each.kind for each in frame.warnings] for frame in frames] == [[]] * 7 + [["late_reading"]]
