@@ -72,7 +72,7 @@ def workloads(device: torch.device) -> dict[str, Work]:
     sites, pairs = int(tables[1]), int(tables[0].count_nonzero())
     filtered = 11 * 3 * 704 * (rows.shape[0] * rows.shape[1] + 6 * 256)
     work = {
-        "resize": Work(partial(resize, rows), rows.nbytes + sparse4d["images"].nbytes, 2 * filtered),
+        "resize": Work(partial(resize, source_rows_0=rows), rows.nbytes + sparse4d["images"].nbytes, 2 * filtered),
     }
     for name, step in create_model(load_config("bevfusion-det")).preparations().items():
         run = partial(step.to(device).run, fusion)

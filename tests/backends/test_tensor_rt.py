@@ -164,6 +164,9 @@ def test_later_builds_reuse_the_timings(v2_bundle, trt):
 
 
 def test_rtx_keeps_the_kernels_that_it_compiled(v2_bundle, trt, cache):
+    if trt.__version__.startswith("10."):
+        pytest.skip("The double then has TensorRT 10's parser, which RTX does not")
+
     def reused():
         trt.control.kernels_reused = 0
         Engine(v2_bundle, TensorRT("tensorrt-rtx", trt, CPU, plugins=False)).run(frames_for(v2_bundle, 1)[0])
