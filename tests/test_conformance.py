@@ -205,7 +205,8 @@ def test_real_bags_are_decoded(shared, tmp_path):
     for name in ("frontleft", "hand_color", "hand_mono"):
         raw = image("ctu-vras/raw.bag", f"/spot/camera/{name}/image", **lens)
         packed = image("ctu-vras/compressed.bag", f"/spot/camera/{name}/image/compressed", **lens)
-        assert np.abs(raw - packed.astype(int)).mean() < 2
+        assert np.abs(raw - packed.astype(int)).mean() < 8  # They are noisy, and JPEG smooths that.
+        np.testing.assert_allclose(raw.mean((0, 1)), packed.mean((0, 1)), atol=1)
     for path, topic in {"raw.bag": "image", "compressed.bag": "image/compressed"}.items():
         with pytest.raises(DatasetError, match=r"16UC1|8 bits"):
             image(f"ctu-vras/{path}", f"/spot/depth/frontleft/{topic}", **lens)
