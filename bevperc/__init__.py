@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 # Otherwise ONNX Runtime reports to Microsoft. It reads this when it is imported, and nothing stops it afterwards.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# Between a sensor's frames, PyTorch's threads can wake on one core. If they spin while waiting for each other there,
+# a small model's frame takes three times as long. PyTorch reads this when it is imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 __version__ = "0.1.0.dev0"
 __all__ = [
