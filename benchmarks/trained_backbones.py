@@ -1,7 +1,8 @@
 """The error of fp16 and int8 image features, with backbones that were really trained. Prints a table.
 
 It reads the `model.safetensors` of timm/resnet50.a1_in1k and timm/swin_tiny_patch4_window7_224.ms_in1k, from Hugging
-Face. The necks keep random weights. It calibrates on one nuScenes dataroot and measures on another.
+Face. The necks and heads keep random weights, so int8 is chosen by features alone. It calibrates on one nuScenes
+dataroot and measures on another.
 """
 
 import argparse
@@ -66,7 +67,14 @@ def main() -> None:
             torch.save(weights, checkpoint := Path(scratch, "model.pth"))
             frames = islice(NuScenes(options.calibration).frames(points=False), 2)
             bundle = Bundle(
-                export(preset, Path(scratch, "int8"), checkpoint=checkpoint, precision="int8", calibration=frames)
+                export(
+                    preset,
+                    Path(scratch, "int8"),
+                    checkpoint=checkpoint,
+                    precision="int8",
+                    calibration=frames,
+                    pass_mark=0,
+                )
             )
             inputs = Transfer(model.inputs, torch.device("cpu"))
             inputs.upload(model.feed_all(next(NuScenes(options.test).frames(points=False)), None))
