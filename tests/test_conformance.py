@@ -18,6 +18,7 @@ from bevperc.config import presets
 from bevperc.datasets import Bag, NuScenes
 from bevperc.demo import bag
 from bevperc.errors import DatasetError
+from bevperc.export import export
 from bevperc.frame import NUSCENES_CAMERAS
 from bevperc.models import create_model
 from bevperc.models.bevfusion.boxes import finish_boxes
@@ -155,10 +156,11 @@ def nuscenes_bag(file, dataset, scene, base_link_of):
 
 
 @pytest.mark.parametrize("case", ["sparse4d-v3-r50"])
-def test_nuscenes_as_a_bag_gives_the_same_boxes(shared, real_bundle, tmp_path):
+def test_nuscenes_as_a_bag_gives_the_same_boxes(case, shared, real_bundle, tmp_path):
     """`base_link` is where the preset has it. nuScenes' own is tilted from that by 1.4 degrees."""
     dataset = NuScenes(shared / "data/nuscenes")
-    with Engine(real_bundle) as engine:
+    # From the preset, since a training config does not say where its axes sit on the vehicle.
+    with Engine(export(case, tmp_path / "bundle", checkpoint=real_bundle.parent / "model.pth")) as engine:
         to_vehicle = model_to_vehicle(engine.manifest.config.reference)
         file = nuscenes_bag(tmp_path / "a.mcap", dataset, "scene-0103", lambda mount: mount @ inverse(to_vehicle))
         expected = list(engine.stream().run_all(dataset.frames(scene="scene-0103")))
