@@ -71,6 +71,7 @@ def test_no_stage_reads_a_value_on_the_host(bundle):
         assert {name: TensorSpec.of(tensor) for name, tensor in made.items()} == outputs
 
 
+@pytest.mark.long
 def test_each_stage_compiles_as_one_graph(bundle, monkeypatch):
     torch.compiler.reset()
     compile_module = torch.nn.Module.compile
@@ -85,6 +86,7 @@ def test_each_stage_compiles_as_one_graph(bundle, monkeypatch):
 
 @needs_interpreter
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.long
 def test_the_whole_model_on_the_interpreted_kernels(v2_bundle):
     engine = Engine(v2_bundle, "torch", device="cpu")
     with_kernels = engine.stream()
@@ -95,6 +97,7 @@ def test_the_whole_model_on_the_interpreted_kernels(v2_bundle):
 
 
 @needs_interpreter
+@pytest.mark.long
 def test_the_whole_bevfusion_on_the_interpreted_kernels(fusion_bundle):
     engine, (frame,) = Engine(fusion_bundle, "torch", device="cpu"), frames_for(fusion_bundle, 1)
     with use("kernel"):

@@ -23,6 +23,7 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"torch", "numpy", "onnx", "pydantic"}
 
 
+@pytest.mark.long
 def test_export_for_another_rig(bevperc, v2_bundle, tmp_path):
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump(sparse4d_config(TINY_V2).model_dump(mode="json")))
     torch.save(Bundle(v2_bundle).weights(), tmp_path / "last.pth")

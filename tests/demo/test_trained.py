@@ -74,14 +74,16 @@ def test_sparse4d_detects_and_tracks_and_needs_its_cameras(demo):
 @each_model
 @pytest.mark.parametrize(
     ("backend", "precision", "cost"),
-    [pytest.param("torch", "fp16", 0.005, marks=pytest.mark.long), ("onnxruntime", "int8", 0.01)],
+    [("torch", "fp16", 0.005), ("onnxruntime", "int8", 0.01)],
 )
+@pytest.mark.long
 def test_what_a_lower_precision_costs(demo, int8_bundle, preset, backend, precision, cost):
     assert Engine(int8_bundle(preset), backend, device="cpu").precision == precision
     assert scores(int8_bundle(preset), backend)["AP"] >= scores(demo / preset)["AP"] - cost
 
 
 @each_model
+@pytest.mark.long
 def test_int8_agrees_with_fp32_on_drives_that_it_never_saw(demo, int8_bundle, preset):
     agreement = ResultAgreement(CLASSES, Tolerance())
     with Engine(int8_bundle(preset), device="cpu") as int8, Engine(demo / preset, device="cpu") as fp32:

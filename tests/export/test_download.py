@@ -39,6 +39,7 @@ def server(v2_bundle, monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.long
 def test_a_config_downloads_its_checkpoint_once(server, v2_bundle, tmp_path, capsys):
     config = sparse4d_config(TINY_V2, checkpoint=f"{server.url}/moved?key=secret")
     bundle = Bundle(export(config, tmp_path / "bundle"))

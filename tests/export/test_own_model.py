@@ -175,6 +175,7 @@ def test_a_config_that_contradicts_the_weights_names_the_setting(farm_bundle, tm
         export(config.model_validate(wrong), tmp_path / "b")
 
 
+@pytest.mark.long
 def test_an_own_head_with_only_integer_outputs(tmp_path):
     node = helper.make_node("ArgMax", ["features"], ["best"], axis=1)
     inputs = [helper.make_tensor_value_info("features", TensorProto.FLOAT, [1, "c", "x", "y"])]

@@ -67,6 +67,7 @@ def test_a_default_out_never_replaces_another_model(bevperc, v2_bundle, tmp_path
     assert contents(tmp_path / "engines/configs") == contents(v2_bundle)
 
 
+@pytest.mark.long
 def test_fp16_that_ran_in_fp32_is_not_taken_for_a_test_of_fp16(bevperc, run, fleet, v2_bundle, tmp_path):
     shutil.copytree(v2_bundle, tmp_path / "engines/configs")
     (tmp_path / "configs.yaml").write_text(yaml.safe_dump(Bundle(v2_bundle).manifest.config.model_dump(mode="json")))

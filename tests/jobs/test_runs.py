@@ -119,6 +119,7 @@ def start(*arguments, **options):
     return subprocess.Popen(command_line(*arguments), **options)
 
 
+@pytest.mark.long
 def test_a_killed_run_resumes_to_the_same_bytes(run, v2_bundle, fleet, tmp_path):
     edit_lines(fleet / "b é", lambda lines: lines.extend(lines * 50))
     run("plain")

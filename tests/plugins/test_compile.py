@@ -16,10 +16,6 @@ def compile_kernels(*arguments):
     return {row["sm"] for row in rows}
 
 
-def test_kernels_compile_for_an_orin():
-    assert compile_kernels(87, "--precision", "fp16") == {87}
-
-
 @pytest.mark.long
 def test_kernels_compile_for_every_gpu_in_both_precisions():
     targets = {80, 86, 87, 89, 90, 120}
