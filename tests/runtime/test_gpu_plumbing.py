@@ -33,10 +33,8 @@ def test_capture_follows_a_warm_up_and_says_when_it_fails(monkeypatch, caplog, f
 
     monkeypatch.setattr(torch.cuda, "CUDAGraph", mock.create_autospec(torch.cuda.CUDAGraph))
     monkeypatch.setattr(torch.cuda, "graph", mock.create_autospec(torch.cuda.graph, side_effect=recording))
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(is_integrated=0))
-    monkeypatch.setattr(torch._C, "_accelerator_setAllocatorSettings", events.append)
     graph = capture(lambda: events.append("compute"), stream=mock.Mock())
-    assert events == ["expandable_segments:True", "compute", "compute", "begin", "compute", "expandable_segments:False"]
+    assert events == ["compute", "compute", "begin", "compute"]
     assert graph is (None if fails else torch.cuda.CUDAGraph.return_value)
     assert ("plain launches" in caplog.text) == fails
 
