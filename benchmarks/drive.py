@@ -32,6 +32,10 @@ def latencies(engine: Engine, frames: Sequence[Frame], count: int, rate: float |
     return times
 
 
+def percentiles(times: Sequence[float]) -> dict[str, float]:
+    return {"p50": float(np.median(times)), "p99": float(np.percentile(times, 99)), "max": max(times)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path)
@@ -48,14 +52,10 @@ def main() -> None:
     if options.baseline:
         backend = Baseline(backend.device, frames, compiled=options.baseline == "b")
     with Engine(options.bundle, backend) as engine:
-        paces = {"back to back": None} | ({f"at {options.rate:g} Hz": options.rate} if options.rate else {})
-        times = {pace: latencies(engine, frames, options.frames, rate) for pace, rate in paces.items()}
-    ranks = {"p50": 50, "p99": 99, "max": 100}
-    print(
-        json.dumps(
-            {pace: {key: np.percentile(own, rank) for key, rank in ranks.items()} for pace, own in times.items()}
-        )
-    )
+        figures = {"back to back": percentiles(latencies(engine, frames, options.frames, None))}
+        if options.rate:
+            figures[f"at {options.rate:g} Hz"] = percentiles(latencies(engine, frames, options.frames, options.rate))
+    print(json.dumps(figures))
 
 
 if __name__ == "__main__":

@@ -144,7 +144,7 @@ class Assembler:
         return ready
 
     def report_lost(self) -> list[FrameWarning]:
-        """Of those since the last report. Each frame carries one, so only a log's very end needs asking."""
+        """A warning about the readings that were `lost` since the last frame, if any were. Call it at a log's end."""
         count, self._lost_reported = self.lost - self._lost_reported, self.lost
         text = f"{count} readings made no frame, since they came late or repeated a timestamp."
         return [FrameWarning(text, "late_reading")] if count else []

@@ -44,6 +44,10 @@ class FrameChecker:
     def model_to_vehicle(self) -> np.ndarray:
         return model_to_vehicle(self._reference)
 
+    @cached_property
+    def _vehicle_to_model(self) -> np.ndarray:
+        return inverse(self.model_to_vehicle)
+
     def check(self, frame: Frame) -> Frame:
         """What the model reads of the frame, in its own axes: float64 matrices, and NumPy arrays or GPU tensors.
 
@@ -58,7 +62,7 @@ class FrameChecker:
             raise FrameError(f"frame.axes is {axes!r}; expected 'model', 'vehicle' or None.")
         to_model = None
         if axes == "vehicle":
-            pose, to_model = pose @ self.model_to_vehicle, inverse(self.model_to_vehicle)
+            pose, to_model = pose @ self.model_to_vehicle, self._vehicle_to_model
         views = self._views
         if views and (not isinstance(frame.cameras, Mapping) or frame.cameras.keys() != views.keys()):
             given = list(frame.cameras) if isinstance(frame.cameras, Mapping) else type(frame.cameras).__name__

@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 
 
 def with_checked_image(field: str, camera: Camera, size: tuple[int, int] | None) -> Camera:
-    """Its image is decoded, or else borrowed where it is. `size` is the height and width that it must have."""
+    """The camera with its image as an array, which must have the height and width of `size` if that is given."""
     if camera.encoding in COMPRESSED:
         camera = _decoded(field, camera)
     if (encoding := ENCODINGS.get(camera.encoding)) is None:
@@ -36,7 +36,7 @@ def with_checked_image(field: str, camera: Camera, size: tuple[int, int] | None)
 
 
 def pinhole_rgb(field: str, camera: Camera, intrinsics: np.ndarray, device: torch.device) -> Array:
-    """Of a checked image. One that needs no work stays where it is, and work on a GPU is left on the current stream."""
+    """A checked camera's image as rectified RGB. On a GPU, the work is left under way on the current stream."""
     coefficients = lens_coefficients(f"{field}.distortion", camera)
     if camera.encoding == "rgb8" and coefficients is None:
         return camera.image
@@ -48,7 +48,7 @@ def pinhole_rgb(field: str, camera: Camera, intrinsics: np.ndarray, device: torc
 
 
 def as_pinhole(frame: Frame) -> Frame:
-    """With every image made so on the host, for drawing."""
+    """The frame with every image as rectified RGB in host memory, for drawing."""
 
     def convert(name: str, camera: Camera) -> Camera:
         intrinsics = values.intrinsics(f"{name}.intrinsics", camera.intrinsics)
